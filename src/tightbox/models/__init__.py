@@ -1,0 +1,1 @@
+"""Whole detectors, built from a spec."""

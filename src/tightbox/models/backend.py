@@ -1,0 +1,29 @@
+"""Runs a torch network for the torch-free predictor."""
+
+import copy
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tightbox.models.devices import keep_freed_memory
+from tightbox.nn.detector import Detector
+from tightbox.nn.folding import fold_norms_for_good
+
+
+class TorchBackend:
+    """Holds its own copy of the network, tuned for inference."""
+
+    def __init__(self, network: Detector, device: torch.device) -> None:
+        keep_freed_memory()
+        self.device = device
+        self.network = copy.deepcopy(network).eval().requires_grad_(False).to(device)
+        fold_norms_for_good(self.network)
+
+    @torch.inference_mode()
+    def run(
+        self, images: NDArray[np.uint8], sizes: NDArray[np.int64], threshold: float
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int64]]:
+        batch = torch.from_numpy(images).to(self.device), torch.from_numpy(sizes).to(self.device)
+        boxes, scores, labels = (field.cpu().numpy() for field in self.network(*batch, threshold))
+        return boxes, scores, labels

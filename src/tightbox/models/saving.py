@@ -1,0 +1,48 @@
+"""A network and its spec as one safetensors file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from tightbox.errors import TightboxError
+from tightbox.model_file import encode_spec, read_spec
+from tightbox.models.build import build
+from tightbox.nn.detector import Detector
+from tightbox.spec import ModelSpec
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    """Write beside the file and then rename, so that a crash or a full disk leaves the old file whole."""
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(save(plain, metadata))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_network(path: Path, network: Detector, spec: ModelSpec) -> None:
+    write_tensors(path, network.state_dict(), encode_spec(spec))
+
+
+def load_network(path: Path) -> tuple[Detector, ModelSpec]:
+    spec = read_spec(path)
+    network = build(spec)
+    try:
+        network.load_state_dict(load_file(path))
+    except RuntimeError as error:
+        raise TightboxError(
+            f"{path}: its weights do not fit the architecture that it names. Use an undamaged copy of the model."
+        ) from error
+    return network.eval(), spec

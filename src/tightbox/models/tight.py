@@ -1,0 +1,177 @@
+"""The `tight` detectors: a light dense head, BVR on its best cells, and SABL on the boxes that survive."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tightbox.architectures import TightArchitecture
+from tightbox.bvr.candidates import CandidateEnricher
+from tightbox.bvr.points import Points, point_losses, point_targets
+from tightbox.nn.backbone import Backbone
+from tightbox.nn.boxes import around, centers, clip, extents, ordered, take
+from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
+from tightbox.nn.grid import Grid, flatten_levels, grid_of
+from tightbox.nn.localizers import SignedDistances
+from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each, quality_focal_loss
+from tightbox.nn.matchers import Matches, TaskAlignedMatcher
+from tightbox.nn.narrow_pyramid import NarrowPyramid
+from tightbox.nn.suppression import suppress
+from tightbox.sabl.refiner import Refiner
+
+STRIDES = (4, 8, 16, 32)  # the first feeds only SABL
+LARGEST_JITTER = 0.2  # of the box, on each side
+
+
+class Guesses(NamedTuple):
+    """What the head says at some cells of each image."""
+
+    priors: Tensor  # [B, Q, 4]
+    logits: Tensor  # [B, Q, classes]
+    distances: Tensor  # [B, Q, 4]
+    boxes: Tensor  # [B, Q, 4], without gradient
+
+
+class Scene(NamedTuple):
+    """One pass over a batch, up to where boxes are chosen."""
+
+    fine: Tensor
+    coarse: Tensor
+    grid: Grid
+    usable: Tensor  # [B, N]
+    everywhere: Guesses
+    cells: Tensor  # [B, Q], the most promising
+    candidates: Guesses
+    points: Points | None
+
+
+def _tower(width: int, convs: int) -> nn.Sequential:
+    tower = nn.Sequential()
+    for _ in range(convs):
+        conv = nn.Conv2d(width, width, 3, padding=1)
+        nn.init.kaiming_normal_(conv.weight, nonlinearity="linear")
+        tower.extend([conv, nn.ReLU(inplace=True)])
+    return tower
+
+
+class TightDetector(Detector):
+    def __init__(self, shape: TightArchitecture, classes: int, normalize: Normalize, pretrained: bool) -> None:
+        super().__init__()
+        self.shape = shape
+        self.normalize = normalize
+        self.backbone = Backbone(shape.backbone, STRIDES, pretrained)
+        self.pyramid = NarrowPyramid(self.backbone.channels[1:], shape.width, shape.pyramid_depth, shape.bottom_up)
+        self.shared_tower = _tower(shape.width, shape.shared_convs)
+        self.class_tower = _tower(shape.width, shape.tower_convs)
+        self.box_tower = _tower(shape.width, shape.tower_convs)
+        self.classify = nn.Linear(shape.width, classes)
+        self.locate = nn.Linear(shape.width, 4)
+        for layer, bias in ((self.classify, RARE_LOGIT), (self.locate, 1.0)):
+            nn.init.normal_(layer.weight, std=0.01)
+            nn.init.constant_(layer.bias, bias)
+        self.localizer = SignedDistances()
+        self.matcher = TaskAlignedMatcher(shape.per_object)
+        self.enricher = CandidateEnricher(shape.width, shape.heads, shape.keys) if shape.bvr else None
+        self.refiner = None
+        if shape.sabl:
+            self.refiner = Refiner(
+                (self.backbone.channels[0], shape.width),
+                STRIDES[:2],
+                shape.side_width,
+                shape.roi_size,
+                shape.sigma,
+                shape.oversample,
+                shape.upsample,
+                shape.side_convs,
+            )
+
+    def look(self, images: Tensor, sizes: Tensor) -> Scene:
+        fine, *maps = self.backbone(self.normalize(images, sizes))
+        pyramid = self.pyramid(maps)
+        grid = grid_of(pyramid, STRIDES[1:])
+        usable = grid.within(sizes)
+        levels = [self.shared_tower(level) for level in pyramid]
+        box_levels = [self.box_tower(level) for level in levels]
+        features = flatten_levels([self.class_tower(level) for level in levels]), flatten_levels(box_levels)
+        everywhere = self._guess(features, around(grid.centers, 2 * grid.strides).expand(len(images), -1, -1))
+
+        promise = everywhere.logits.detach().amax(-1).masked_fill(~usable, -torch.inf)
+        cells = promise.topk(min(self.shape.candidates, promise.shape[1])).indices
+        candidates = Guesses(*(take(field, cells) for field in everywhere))
+        points = None
+        if self.enricher is not None:
+            points = self.enricher.points(box_levels)
+            enriched = self.enricher(features, points, grid, usable, cells, candidates.boxes)
+            candidates = self._guess(enriched, candidates.priors)
+        return Scene(fine, pyramid[0], grid, usable, everywhere, cells, candidates, points)
+
+    def _guess(self, features: Sequence[Tensor], priors: Tensor) -> Guesses:
+        # Half precision would place a far side only to within a pixel or two.
+        with torch.autocast(priors.device.type, enabled=False):
+            logits, distances = self.classify(features[0].float()), self.locate(features[1].float())
+        return Guesses(priors, logits, distances, self.localizer.decode(priors, distances.detach()).boxes)
+
+    def forward(self, images: Tensor, sizes: Tensor, threshold: float = 0.0) -> Predictions:
+        shape, scene = self.shape, self.look(images, sizes)
+        classes = self.classify.out_features
+        chances = (scene.candidates.logits.sigmoid() * scene.usable.gather(1, scene.cells)[..., None]).flatten(1)
+        scores, pairs = chances.topk(min(4 * scene.cells.shape[1], chances.shape[1]))
+        found = Predictions(clip(take(scene.candidates.boxes, pairs // classes), sizes), scores, pairs % classes)
+        # Rescoring only lowers a score, so a box under the threshold now need not be refined.
+        found = suppress(found, max(shape.score_floor, threshold * 0.999), shape.nms_iou, shape.max_detections)
+        if self.refiner is None or not found.scores.numel():
+            return found
+        boxes = found.boxes
+        for _ in range(shape.passes):
+            boxes, confidence = self.refiner(scene.fine, scene.coarse, boxes)
+            boxes = clip(ordered(boxes), sizes)
+        refined = Predictions(boxes, found.scores * confidence.mean(-1), found.labels)
+        return suppress(refined, 0.0, shape.nms_iou, shape.max_detections)
+
+    def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
+        scene = self.look(images, sizes)
+        plain = scene.everywhere
+        matches = self.matcher(scene.grid, scene.usable, plain.logits, plain.boxes, targets)
+        total = normalizer(matches.quality.sum())
+        losses = {name: loss / total for name, loss in self._head_losses(plain, matches, targets).items()}
+        if scene.points is not None:
+            at_cells = Matches(*(field.gather(1, scene.cells) for field in matches))
+            for name, loss in self._head_losses(scene.candidates, at_cells, targets).items():
+                losses[name] = (losses[name] + loss / total) / 2
+            score, offset = point_losses(scene.points, point_targets(scene.grid, targets, classes=1))
+            losses["point"] = (score + 4 * offset) * self.shape.point_weight
+        if self.refiner is not None:
+            boxes, truth, weights = self._boxes_to_refine(plain.boxes, matches, targets)
+            outputs = self.refiner.outputs(scene.fine, scene.coarse, boxes)
+            sides = self.refiner.buckets.losses(boxes, outputs, truth)
+            weights = weights * self.shape.side_weight / normalizer(weights.sum())
+            losses["bucket"] = (sides["bucket"] * weights).sum() / 4
+            losses["offset"] = (sides["offset"] * weights).sum()
+        return losses
+
+    def _head_losses(self, guesses: Guesses, matches: Matches, targets: Targets) -> dict[str, Tensor]:
+        wanted = one_class_each(targets.labels.gather(1, matches.objects), matches.quality, self.classify.out_features)
+        class_loss = quality_focal_loss(guesses.logits, wanted) * ~matches.ignored[..., None]
+        # No more cells than this can be positive, and the box loss is needed only for those.
+        most = min(targets.labels.shape[1] * self.matcher.per_object, matches.quality.shape[1])
+        quality, cells = matches.quality.topk(most, sorted=False)
+        truth = take(targets.boxes, matches.objects.gather(1, cells))
+        box_loss = self.localizer.losses(take(guesses.priors, cells), take(guesses.distances, cells), truth)["box"]
+        return {"class": class_loss.sum(), "box": (box_loss * quality).sum()}
+
+    def _boxes_to_refine(self, boxes: Tensor, matches: Matches, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
+        """Half are the head's own boxes and half jittered truth; returns them, their truth and a [B, R] mask."""
+        count = self.shape.training_boxes
+        odds = matches.quality.cumsum(1)
+        cells = torch.searchsorted(odds, targets.uniform(count) * odds[:, -1:], right=True).clamp(max=odds.shape[1] - 1)
+        truth = take(targets.boxes, matches.objects.gather(1, cells))
+        noise = targets.uniform(count * 5, stream=1).unflatten(1, (count, 5))
+        # Boxes from elsewhere range from nearly right to loose, so the amount of jitter varies too.
+        shifts = (noise[..., :4] * 2 - 1) * (noise[..., 4:] * 1.5).clamp(max=1) * LARGEST_JITTER
+        jittered = truth + shifts * extents(truth).tile(2)
+        own = take(boxes, cells)
+        in_reach = ((own - truth).abs() < 0.35 * extents(truth).tile(2)).all(-1)
+        use_own = in_reach & (torch.arange(count, device=boxes.device) % 2 == 0)
+        chosen = torch.where(use_own[..., None], own, jittered)
+        return around(centers(chosen), extents(chosen).clamp(min=0.5)), truth, matches.positive.gather(1, cells).float()

@@ -1,0 +1,46 @@
+"""The cells of a feature pyramid, flattened by level, row and column."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Grid(NamedTuple):
+    shapes: tuple[tuple[int, int], ...]  # each level's rows and columns
+    centers: Tensor  # [N, 2] as (x, y) pixels
+    strides: Tensor  # [N, 1]
+    last: Tensor  # [N, 2], the centre of the last cell on this cell's level
+
+    @property
+    def counts(self) -> list[int]:
+        return [rows * columns for rows, columns in self.shapes]
+
+    def within(self, sizes: Tensor) -> Tensor:
+        """Mark, as [B, N], the cells that hold some of their image and not only padding."""
+        x, y = (self.centers - self.strides / 2).unbind(-1)
+        return (y < sizes[:, :1]) & (x < sizes[:, 1:])
+
+
+def grid_of(levels: Sequence[Tensor], strides: Sequence[int]) -> Grid:
+    shapes = tuple((level.shape[-2], level.shape[-1]) for level in levels)
+    return _grid(shapes, tuple(strides), levels[0].device)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)  # a grid made during validation is reused by training
+def _grid(shapes: tuple[tuple[int, int], ...], strides: tuple[int, ...], device: torch.device) -> Grid:
+    cells = []
+    for (rows, columns), stride in zip(shapes, strides, strict=True):
+        y, x = torch.meshgrid(torch.arange(rows) + 0.5, torch.arange(columns) + 0.5, indexing="ij")
+        constants = torch.tensor([1, columns - 0.5, rows - 0.5]).expand(rows * columns, 3)
+        cells.append(torch.cat([x.reshape(-1, 1), y.reshape(-1, 1), constants], 1) * stride)
+    centers, cell_strides, last = (part.contiguous() for part in torch.cat(cells).to(device).split([2, 1, 2], 1))
+    return Grid(shapes, centers, cell_strides, last)
+
+
+def flatten_levels(levels: Sequence[Tensor]) -> Tensor:
+    """Join [B, C, h, w] maps into [B, N, C], in the grid's order."""
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in levels], 1)

@@ -1,0 +1,30 @@
+"""Classification losses, unreduced, and the counts that they are divided by."""
+
+import math
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional
+
+RARE_LOGIT = -math.log(99)  # a bias that starts every score at 0.01
+
+
+def normalizer(count: Tensor) -> Tensor:
+    """A count of at least one, shared between processes so that together they act as one larger batch."""
+    count = count.detach().float()
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return count.clamp(min=1)
+    count = count.clone()
+    distributed.all_reduce(count)
+    return count.clamp(min=1) / distributed.get_world_size()
+
+
+def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
+    """Focal loss toward a soft target in [0, 1] (Li et al., Generalized Focal Loss)."""
+    entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
+    return entropy * (logits.sigmoid() - quality).square()
+
+
+def one_class_each(labels: Tensor, values: Tensor, classes: int) -> Tensor:
+    """Spread [...] values over [..., classes]: each at its label, zero elsewhere."""
+    return torch.zeros(*labels.shape, classes, device=labels.device).scatter_(-1, labels[..., None], values[..., None])

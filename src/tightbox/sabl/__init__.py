@@ -1,0 +1,1 @@
+"""Side-Aware Boundary Localization (Wang et al., ECCV 2020)."""

@@ -1,0 +1,62 @@
+"""SABL as a stage of its own: any boxes in, tighter boxes out."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tightbox.nn.boxes import around, centers, extents
+from tightbox.nn.localizers import Located
+from tightbox.sabl.buckets import Buckets
+from tightbox.sabl.side_aware import SideAware
+
+
+def sample_regions(features: Tensor, stride: int, boxes: Tensor, size: int) -> Tensor:
+    """Sample a [B, C, h, w] map at the centres of size x size bins of [B, R, 4] boxes, as [B * R, C, size, size]."""
+    images, channels, rows, columns = features.shape
+    steps = (torch.arange(size, device=boxes.device) + 0.5) / size
+    left, top, right, bottom = boxes[..., None].unbind(-2)
+    x = torch.lerp(left, right, steps) * (2 / (columns * stride)) - 1
+    y = torch.lerp(top, bottom, steps) * (2 / (rows * stride)) - 1
+    points = torch.stack(torch.broadcast_tensors(x[:, :, None, :], y[:, :, :, None]), -1)
+    samples = functional.grid_sample(features.float(), points.flatten(1, 2), align_corners=False)
+    samples = samples.permute(0, 2, 3, 1).reshape(images * boxes.shape[1], size, size, channels)
+    return samples.permute(0, 3, 1, 2)
+
+
+class Refiner(nn.Module):
+    """Reads edges from a fine map and meaning from a coarser one. It sees no class, and no box sees another."""
+
+    def __init__(
+        self,
+        channels: tuple[int, int],
+        strides: tuple[int, int],
+        width: int,
+        size: int,
+        scale: float,
+        oversample: int,
+        upsample: int,
+        convs: int,
+    ) -> None:
+        super().__init__()
+        self.strides, self.size, self.oversample = strides, size, oversample
+        self.buckets = Buckets(scale, count=size * upsample // 2)
+        self.fine = nn.Conv2d(channels[0], width, oversample, stride=oversample, bias=False)
+        self.norm = nn.BatchNorm2d(width)
+        self.coarse = nn.Conv2d(channels[1], width, 1)
+        # Where a bin lies in the box, and what fills the box, tell this object's edges from its neighbours'.
+        self.position = nn.Parameter(torch.zeros(1, width, size, size))
+        self.content = nn.Conv2d(width, width, 1)
+        self.sides = SideAware(width, convs_2d=convs, convs_1d=2, upsample=upsample)
+
+    def outputs(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Tensor:
+        """Bucket outputs [B, R, channels] for [B, R, 4] boxes."""
+        reach = around(centers(boxes), extents(boxes) * self.buckets.scale)
+        regions = self.norm(self.fine(sample_regions(fine, self.strides[0], reach, self.size * self.oversample)))
+        regions = regions + sample_regions(self.coarse(coarse), self.strides[1], reach, self.size).to(regions.dtype)
+        core = slice(self.size // 3, self.size - self.size // 3)
+        content = self.content(regions[:, :, core, core].mean((2, 3), keepdim=True))
+        regions = (regions + content + self.position.to(regions.dtype)).relu_()
+        return self.sides(regions).unflatten(0, boxes.shape[:2])
+
+    def forward(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Located:
+        return self.buckets.decode(boxes, self.outputs(fine, coarse, boxes))
