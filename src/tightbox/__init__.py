@@ -1,1 +1,39 @@
 """Object detection whose boxes fit."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tightbox.api import evaluate as evaluate
+    from tightbox.api import load as load
+    from tightbox.api import predict as predict
+    from tightbox.datasets import read_dataset as read_dataset
+    from tightbox.detections import Detections as Detections
+    from tightbox.errors import TightboxError as TightboxError
+    from tightbox.evaluation import Metrics as Metrics
+    from tightbox.inference import Model as Model
+
+# Each name is imported on first use, so that the command line starts without NumPy or torch.
+_EXPORTS = {
+    "Detections": "tightbox.detections",
+    "Metrics": "tightbox.evaluation",
+    "Model": "tightbox.inference",
+    "TightboxError": "tightbox.errors",
+    "evaluate": "tightbox.api",
+    "load": "tightbox.api",
+    "predict": "tightbox.api",
+    "read_dataset": "tightbox.datasets",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("tightbox")
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'tightbox' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_EXPORTS})

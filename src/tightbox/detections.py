@@ -1,6 +1,7 @@
 """What a model finds in one image."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Detections:
     """Boxes [N, 4] as xyxy in the image's pixels, scores [N] and labels [N]; `names[label]` is a class's name."""
 
@@ -17,6 +18,16 @@ class Detections:
     labels: NDArray[np.int64]
     names: Sequence[str]
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
+        """Join one or more results that have the same `names`."""
+        return cls(
+            np.concatenate([part.boxes for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            parts[0].names,
+        )
+
     def __len__(self) -> int:
         return len(self.boxes)
 
@@ -24,3 +35,26 @@ class Detections:
         """Select by position, slice, mask or list of positions."""
         rows = np.atleast_1d(np.arange(len(self))[index])
         return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], self.names)
+
+    def __iter__(self) -> Iterator["Detections"]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        counts = Counter(self.class_names).most_common()
+        return f"<Detections: {', '.join(f'{count} {name}' for name, count in counts) or 'none'}>"
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each box's class."""
+        return [self.names[label] for label in self.labels.tolist()]
+
+    def best_first(self) -> "Detections":
+        return self[np.argsort(-self.scores, kind="stable")]
+
+    def draw(self, image: Any) -> NDArray[np.uint8]:
+        """An RGB copy of `image` (a path, a PIL image or an RGB array) with the boxes, names and scores on it."""
+        from tightbox.drawing import draw_boxes
+        from tightbox.images import to_rgb
+
+        captions = [f"{name} {score:.2f}" for name, score in zip(self.class_names, self.scores, strict=True)]
+        return draw_boxes(to_rgb(image), self.boxes, self.labels, captions)

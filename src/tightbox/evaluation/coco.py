@@ -1,0 +1,59 @@
+"""COCO's matching and averaging. This is the only module that knows hotcoco."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import hotcoco
+import numpy as np
+from numpy.typing import NDArray
+
+from tightbox.datasets import Sample
+from tightbox.evaluation.results import Results
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Axes: T IoU thresholds 0.5 to 0.95, K classes, A areas (all, small, medium, large), M caps. NaN is no objects."""
+
+    average_precision: NDArray[np.float64]  # [T, K, A], at the largest cap
+    recall: NDArray[np.float64]  # [T, K, A, M]
+    hits: NDArray[np.bool_]  # for each result at IoU 0.5; one on a crowd box or past the cap is neither of these
+    false_alarms: NDArray[np.bool_]
+
+
+def coco_curves(results: Results, split: Sequence[Sample], class_count: int, caps: Sequence[int]) -> Curves:
+    image_numbers = _image_numbers(split)
+    truth = _truth(split, image_numbers, class_count)
+    rows = np.column_stack([image_numbers[results.images], results.boxes, results.scores, results.labels + 1])
+    run = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
+    run.params.max_dets = list(caps)
+    run.evaluate()
+    run.accumulate()
+    arrays = run.eval
+    assert arrays is not None
+    precision, recall = (np.where(array < 0, np.nan, array) for array in (arrays["precision"], arrays["recall"]))
+    hits, false_alarms = np.zeros((2, len(rows)), bool)
+    for number, status in run.image_diagnostics(0.5, np.inf)["dt_status"].items():
+        (hits if status == "tp" else false_alarms)[number - 1] = True
+    return Curves(precision[..., -1].mean(axis=1), recall, hits, false_alarms)
+
+
+def _image_numbers(split: Sequence[Sample]) -> NDArray[np.int64]:
+    """Numbers from 1 in the order of the user's ids, which is how COCO breaks ties between scores."""
+    ids = [(isinstance(sample.id, str), sample.id) for sample in split]
+    return np.argsort(sorted(range(len(ids)), key=ids.__getitem__)) + 1
+
+
+def _truth(split: Sequence[Sample], image_numbers: NDArray[np.int64], class_count: int) -> hotcoco.COCO:
+    objects = [sample.objects for sample in split]
+    boxes = np.concatenate([of_image.boxes for of_image in objects]).astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    return hotcoco.COCO.from_arrays(
+        [{"id": number, "width": 0, "height": 0} for number in sorted(image_numbers.tolist())],
+        [{"id": label + 1, "name": str(label)} for label in range(class_count)],
+        np.repeat(image_numbers, [len(of_image.labels) for of_image in objects]),
+        np.concatenate([of_image.labels for of_image in objects]).astype(np.int64) + 1,
+        boxes,
+        area=np.concatenate([of_image.areas for of_image in objects]).astype(np.float64),
+        iscrowd=np.concatenate([of_image.crowd for of_image in objects]),
+    )

@@ -1,0 +1,135 @@
+"""The detections of a whole split, from a model or from a COCO results file."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightbox.datasets import Dataset, Sample
+from tightbox.errors import TightboxError
+from tightbox.inference import Model
+from tightbox.inference.coco_results import CocoResult, Id, coco_columns, match_classes, match_files, read_json, some
+from tightbox.inference.files import Progress
+from tightbox.inference.outputs import json_list
+from tightbox.inference.sources import absolute
+
+logger = logging.getLogger(__name__)
+
+_EXPECTED = "a COCO results file, which is a UTF-8 JSON list of objects with image_id, category_id, bbox and score"
+
+
+@dataclass(frozen=True)
+class Results:
+    """One row a detection. `images` are places in the split, and `labels` places in the dataset's names."""
+
+    images: NDArray[np.int64]
+    boxes: NDArray[np.float64]  # xywh, as COCO scores them
+    scores: NDArray[np.float64]
+    labels: NDArray[np.int64]
+
+
+def collect_results(
+    model: Model,
+    dataset: Dataset,
+    split: Sequence[Sample],
+    *,
+    tile: bool | int | None = None,
+    tta: bool = False,
+    progress: Progress | None = None,
+) -> Results:
+    """All that the model finds in the split, however unlikely. Classes are matched by name."""
+    classes = np.array([-1 if index is None else index for index in match_classes(model.names, dataset.names)])
+    unknown = [name for label, name in enumerate(dataset.names) if label not in classes]
+    if unknown:
+        logger.warning("The model has no class called %s; those objects count as missed.", some(unknown))
+    parts = [(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))]
+    for place, prediction in enumerate(model.stream((sample.path for sample in split), 0.0, tile=tile, tta=tta)):
+        if prediction.error:
+            raise prediction.error
+        found = prediction.detections[classes[prediction.detections.labels] >= 0]
+        parts.append((np.full(len(found), place), *coco_columns(found), classes[found.labels]))
+        if progress:
+            progress(place + 1, len(split))
+    return Results(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def write_results(path: Path, results: Results, dataset: Dataset, split: Sequence[Sample]) -> None:
+    """Save as COCO results, with the dataset's own ids."""
+    image_ids = [sample.id for sample in split]
+    columns = results.images.tolist(), results.labels.tolist(), results.boxes.tolist(), results.scores.tolist()
+    with json_list(path) as extend:
+        extend(
+            CocoResult(image_ids[image], dataset.category_ids[label], box, score)
+            for image, label, box, score in zip(*columns, strict=True)
+        )
+
+
+def read_results(path: Path, dataset: Dataset, split: Sequence[Sample]) -> Results:
+    """Read COCO results. Every row must belong to an image of the split and a class of the dataset."""
+    rows = read_json(path, list[CocoResult], _EXPECTED)
+    boxes = np.array([row.bbox for row in rows], np.float64).reshape(-1, 4)
+    scores = np.array([row.score for row in rows], np.float64)
+    faulty = np.flatnonzero(~np.isfinite(boxes).all(axis=1) | ~np.isfinite(scores) | (boxes[:, 2:] < 0).any(axis=1))
+    if len(faulty):
+        row = rows[faulty[0]]
+        raise TightboxError(
+            f"{path}: result {faulty[0] + 1} has bbox {list(row.bbox)} and score {row.score}. "
+            "A bbox is left, top, width and height in pixels, and every value must be a number."
+        )
+    return Results(_place_images(path, rows, split), boxes, scores, _place_classes(path, rows, dataset))
+
+
+def _key(identifier: Id) -> str:
+    """The same for 42, "42" and the file name "000042"."""
+    text = str(identifier)
+    return str(int(text)) if text.isdecimal() else text
+
+
+def _lookup(identifiers: Sequence[Id], known: Sequence[Id]) -> dict[Id, int]:
+    """The place in `known` of each identifier that is there exactly once."""
+    places: dict[str, int | None] = {}
+    for place, key in enumerate(map(_key, known)):
+        places[key] = None if key in places else place
+    found = {identifier: places.get(_key(identifier)) for identifier in identifiers}
+    return {identifier: place for identifier, place in found.items() if place is not None}
+
+
+def _place_images(path: Path, rows: Sequence[CocoResult], split: Sequence[Sample]) -> NDArray[np.int64]:
+    """By the rows' file names where they have them, else by id, else by an id that is the file's name."""
+    file_names = list(dict.fromkeys(row.file_name or "" for row in rows))
+    if all(file_names):
+        paths = [PurePath(name.replace("\\", "/")) for name in file_names]
+        matches = match_files(paths, [absolute(sample.path) for sample in split])
+        if len(matches) == len(file_names):
+            by_name = {name: matches[place] for place, name in enumerate(file_names)}
+            return np.array([by_name[row.file_name or ""] for row in rows], np.int64)
+        if matches:
+            strangers = [name for place, name in enumerate(file_names) if place not in matches]
+            raise TightboxError(f"{path} has results for images that are not in this split: {some(strangers, 3)}.")
+    used = list(dict.fromkeys(row.image_id for row in rows))
+    ids = [sample.id for sample in split]
+    for known in (ids, [sample.path.stem for sample in split], [sample.path.name for sample in split]):
+        places = _lookup(used, known)
+        if len(places) == len(used):
+            return np.array([places[row.image_id] for row in rows], np.int64)
+    places = _lookup(used, ids)
+    raise TightboxError(
+        f"{path} has results for image ids that are not in this split: {some([i for i in used if i not in places])}. "
+        f"The split has {some(ids, 3)}. Score against the split and the COCO file that the results were made for."
+    )
+
+
+def _place_classes(path: Path, rows: Sequence[CocoResult], dataset: Dataset) -> NDArray[np.int64]:
+    used = list(dict.fromkeys(row.category_id for row in rows))
+    places = _lookup(used, dataset.names) if all(not _key(i).isdecimal() for i in used) else {}
+    places |= _lookup(used, dataset.category_ids)
+    if len(places) < len(used):
+        known = [f"{number} ({name})" for number, name in zip(dataset.category_ids, dataset.names, strict=True)]
+        raise TightboxError(
+            f"{path} has category ids that the dataset lacks: {some([i for i in used if i not in places])}. "
+            f"The dataset has {some(known)}. Write the results with those ids."
+        )
+    return np.array([places[row.category_id] for row in rows], np.int64)
