@@ -1,0 +1,158 @@
+"""Look a dataset over before time is spent on it."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightbox.datasets.dataset import Dataset, Problem, Split
+from tightbox.datasets.duplicates import identical_files, look_alikes, thumbnail
+from tightbox.datasets.measuring import damaged_image
+from tightbox.datasets.reading import list_problems, read_dataset
+from tightbox.datasets.report import SMALL_SIDE, BoxSizes, Report, measure_boxes, summarise
+from tightbox.datasets.splitting import split_named
+from tightbox.errors import TightboxError
+from tightbox.images import FilePath, read_image, verify_image
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SIZE = 640
+_IMAGE_FAULTS = ("missing image", "damaged image")
+
+
+def check_dataset(
+    data: Dataset | FilePath, *, size: int | None = None, splits: Collection[str] | None = None, **reading: Any
+) -> Report:
+    """Decode every image and report all that is wrong. `size` is the long side that training will scale images to.
+
+    With a path, `reading` goes to `read_dataset`, and label files that cannot be read are listed, not raised.
+    """
+    dataset = data if isinstance(data, Dataset) else read_dataset(data, strict=False, **reading)
+    chosen = dict(split_named(dataset, name) for name in splits) if splits else dataset.splits
+    problems = [problem for problem in dataset.problems if problem.split in (None, *chosen)]
+    faulty = {problem.file for problem in problems if problem.kind in _IMAGE_FAULTS}
+    thumbnails = {name: _decode_all(name, split, faulty, problems) for name, split in chosen.items()}
+    copies = _identical_images(chosen)
+    problems += copies + _similar_images(thumbnails, {problem.file for problem in copies})
+    problems += _class_problems(dataset, chosen)
+    boxes = measure_boxes(next(iter(chosen.values())), DEFAULT_SIZE if size is None else size)
+    problems += _size_problems(dataset, boxes)
+    problems.sort(key=lambda problem: (problem.severity, problem.kind))
+    counts = {name: summarise(split, dataset.names) for name, split in chosen.items()}
+    return Report(dataset.format, str(dataset.root), dataset.names, dataset.category_ids, counts, boxes, problems)
+
+
+def require_trainable(dataset: Dataset, train: Split, val: Split | None, size: int | None) -> None:
+    """The checks of `check_dataset` that need no decoding, on these images alone. Logs notices and raises on errors.
+
+    `size` is None where box sizes are of no concern, as in training on tiles.
+    """
+    chosen = {"train": train} if val is None else {"train": train, "val": val}
+    paths = dict.fromkeys(path for split in chosen.values() for path in split.paths)
+    used = [name for name, split in dataset.splits.items() if _shares_images(split, chosen.values())]
+    problems = [
+        problem
+        for problem in dataset.problems
+        if (problem.file in paths if problem.kind in _IMAGE_FAULTS else problem.split in (None, *used))
+    ]
+    faulty = {problem.file for problem in problems if problem.kind in _IMAGE_FAULTS}
+    for path in (path for path in paths if path not in faulty):
+        try:
+            verify_image(path)
+        except TightboxError as error:
+            problems.append(damaged_image(path, error, None))
+    problems += _class_problems(dataset, chosen)
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise TightboxError(f"The dataset cannot be trained on as it is:\n{list_problems(errors)}")
+    if val is not None:
+        problems += [problem for problem in _identical_images(chosen) if problem.kind == "image in two splits"]
+    if size is not None:
+        problems += _size_problems(dataset, measure_boxes(train, size))
+    log_notices(problem for problem in problems if problem.kind != "several formats")
+
+
+def log_notices(problems: Iterable[Problem]) -> None:
+    """One line for each kind of problem."""
+    by_kind = defaultdict(list)
+    for problem in problems:
+        by_kind[problem.kind].append(problem)
+    for first, *others in by_kind.values():
+        more = f" ({len(others):,} more like it; `tightbox check` lists them)" if others else ""
+        logger.warning("%s%s", first, more)
+
+
+def _shares_images(split: Split, others: Iterable[Split]) -> bool:
+    return any(len(other) and other.encoded_paths[0] in split.encoded_paths for other in others)
+
+
+def _decode_all(name: str, split: Split, faulty: set[str], problems: list[Problem]) -> dict[str, NDArray[np.uint8]]:
+    def decode(path: str) -> NDArray[np.uint8] | None:
+        try:
+            return thumbnail(read_image(path))
+        except TightboxError as error:
+            problems.append(damaged_image(path, error, name))
+            return None
+
+    paths = [path for path in split.paths if path not in faulty]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        return {path: small for path, small in zip(paths, pool.map(decode, paths), strict=True) if small is not None}
+
+
+def _identical_images(splits: Mapping[str, Split]) -> list[Problem]:
+    images = [(name, path) for name, split in splits.items() for path in split.paths]
+    problems = []
+    for first, *others in identical_files([path for _, path in images]):
+        first_split, first_path = images[first]
+        for name, path in (images[other] for other in others):
+            if name == first_split:
+                problems.append(Problem("notice", "duplicate image", path, f"is a copy of {first_path}", name))
+            else:
+                alias = "" if path == first_path else f", as {first_path}"
+                message = f"is in {name} and also in {first_split}{alias}, which flatters the {name} score"
+                problems.append(Problem("notice", "image in two splits", path, message, name))
+    return problems
+
+
+def _similar_images(thumbnails: dict[str, dict[str, NDArray[np.uint8]]], reported: set[str]) -> list[Problem]:
+    filled = [(name, list(small), np.stack(list(small.values()))) for name, small in thumbnails.items() if small]
+    problems = []
+    for position, (name, paths, queries) in enumerate(filled):
+        for earlier, earlier_paths, known in filled[:position]:
+            for query, match in look_alikes(queries, known):
+                if paths[query] not in reported:
+                    message = f"is in {name} and looks the same as {earlier_paths[match]} in {earlier}"
+                    problems.append(Problem("notice", "similar images in two splits", paths[query], message, name))
+    return problems
+
+
+def _class_problems(dataset: Dataset, splits: Mapping[str, Split]) -> list[Problem]:
+    root = str(dataset.root)
+    name, first = next(iter(splits.items()))
+    counts = np.bincount(first.labels[~first.crowd], minlength=len(dataset.names))
+    if not counts.any():
+        return [Problem("error", "no boxes", root, f"the {name} split has no boxes.", name)]
+    problems = [
+        Problem("notice", "no boxes", root, f"the {other} split has no boxes", other)
+        for other, split in splits.items()
+        if not len(split.objects)
+    ]
+    if name == "train":
+        for label in np.flatnonzero(counts == 0):
+            message = f"{dataset.names[label]} has no box to be learnt from"
+            problems.append(Problem("notice", "class without boxes", root, message, name))
+    return problems
+
+
+def _size_problems(dataset: Dataset, boxes: BoxSizes | None) -> list[Problem]:
+    if boxes is None or not boxes.suggest_tiles:
+        return []
+    message = (
+        f"at a size of {boxes.size}, {boxes.shrunk_share:.0%} of the boxes shrink to under {SMALL_SIDE} pixels. "
+        "Use --tile, or a larger --size"
+    )
+    return [Problem("notice", "boxes too small", str(dataset.root), message)]

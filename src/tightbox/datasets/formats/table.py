@@ -1,0 +1,222 @@
+"""CSV with a row for each box: corner columns under their usual names, or Open Images."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from tightbox.datasets import layout
+from tightbox.datasets.draft import MAX_FRACTION, UNNAMED_CLASS, Draft
+from tightbox.datasets.parsing import LabelError, is_true, read_text
+from tightbox.images import is_image_name
+
+_SIDES = ("left", "top", "right", "bottom")
+_COLUMNS = {  # in order of preference, in lower case and without punctuation
+    "image": "filename imagename imagepath imagefile filepath imgname imgpath image file path img frame imageid",
+    "class": "class classname label labelname category categoryname name classes labels classid categoryid type",
+    "left": "xmin x1 left xtl minx bboxxmin bboxx1 bboxleft bboxx",
+    "top": "ymin y1 top ytl miny bboxymin bboxy1 bboxtop bboxy",
+    "right": "xmax x2 right xbr maxx bboxxmax bboxx2 bboxright",
+    "bottom": "ymax y2 bottom ybr maxy bboxymax bboxy2 bboxbottom",
+    "box width": "bboxwidth bboxw boxwidth",
+    "box height": "bboxheight bboxh boxheight",
+    "width": "imagewidth imgwidth width",
+    "height": "imageheight imgheight height",
+    "crowd": "iscrowd isgroupof difficult crowd",
+    "split": "split subset set",
+    "other": "id index unnamed0 score confidence source",
+}
+_WITHOUT_HEADER = ["image", "xmin", "ymin", "xmax", "ymax", "class"]  # as keras-retinanet and Roboflow write it
+_TITLE_ROWS = 30
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def looks_like_labels(text: str) -> bool:
+    """Loosely, so that a table with a column missing is refused by name and not passed over."""
+    return _find_header(text) is not None
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    names = _open_images_names(draft)
+    for path in files:
+        with draft.collecting_errors():
+            _read_file(draft, path, names)
+
+
+def numbered_rows(path: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds anything, with its line number."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                yield reader.line_num, row
+    except csv.Error as error:
+        raise LabelError(path, f"line {reader.line_num} is not valid CSV ({error}). Check its quotes.") from error
+
+
+def _normal(cell: str) -> str:
+    return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", cell.lower())
+
+
+def _match_columns(header: list[str]) -> dict[str, int]:
+    cells = [_normal(cell) for cell in header]
+    matches = {role: [cells.index(name) for name in names.split() if name in cells] for role, names in _COLUMNS.items()}
+    return {role: found[0] for role, found in matches.items() if found}
+
+
+def _find_header(text: str) -> tuple[str, int, list[str]] | None:
+    """The delimiter, the header's line number (0 if there is none) and the header."""
+    for number, line in enumerate(islice(io.StringIO(text[:65_536], newline=None), _TITLE_ROWS), 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            columns = _match_columns(cells)
+            has_position = "image" in columns and {"x", "y"} <= set(map(_normal, cells))
+            if sum(side in columns for side in _SIDES) >= 2 or has_position:
+                return delimiter, number, cells
+            is_box = len(cells) == 6 and all(re.fullmatch(r"[\d.]+", cell) for cell in cells[1:5])
+            if is_box and is_image_name(cells[0]) and not re.fullmatch(r"[\d.]*", cells[5].strip()):
+                return delimiter, 0, _WITHOUT_HEADER
+    return None
+
+
+def _settle_columns(draft: Draft, path: str, header: list[str]) -> dict[str, int]:
+    columns = _match_columns(header)
+    has_sizes = "box width" in columns and "box height" in columns and "right" not in columns
+    if "image" not in columns and "name" in (cells := [_normal(cell) for cell in header]):
+        columns = _match_columns(["image" if cell == "name" else cell for cell in cells])
+    for role in ("image", "left", "top") if has_sizes else ("image", *_SIDES):
+        if role not in columns:
+            raise LabelError(
+                path,
+                f"has no {_COLUMNS[role].split()[0]} column among {', '.join(header)}. It needs filename, class, "
+                "xmin, ymin, xmax and ymax.",
+            )
+    cells = [_normal(cell) for cell in header]
+    if repeated := [header[column] for role, column in columns.items() if cells[column] in cells[column + 1 :]]:
+        raise LabelError(path, f"has two columns called {repeated[0]}. Remove one.")
+    if "class" not in columns:
+        known = {name for names in _COLUMNS.values() for name in names.split()}
+        spare = [column for column, cell in enumerate(cells) if header[column].strip() and cell not in known]
+        if len(spare) > 1:
+            options = ", ".join(header[column] for column in spare)
+            raise LabelError(path, f"does not say which of {options} is the class. Rename that column to class.")
+        if spare:
+            columns["class"] = spare[0]
+        outcome = f"{header[spare[0]]} was taken for it" if spare else f"every box is an {UNNAMED_CLASS!r}"
+        draft.notice("no class column", path, f"has no class column, so {outcome}")
+    return columns
+
+
+@dataclass
+class _Numbers:
+    """Reads one file's numbers. 1,234 may be a fraction or a thousand; the other numbers of the file must decide."""
+
+    path: str
+    marks: str  # those that could group thousands
+    decimal: set[str] = field(default_factory=set)
+    doubtful: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+    def parse(self, cell: str, line: int) -> float:
+        text = cell
+        if not cell.isdecimal() and ("," in cell or "." in self.marks or not cell.isascii() or " " in cell):
+            text = "".join(cell.split()).replace("\u2212", "-")
+            mark = "," if text.rfind(",") > text.rfind(".") else "."
+            if _GROUPED.fullmatch(text) and mark in self.marks:
+                self.doubtful.setdefault(mark, (line, cell))
+            elif mark in text:
+                self.decimal.add(mark)
+            text = text.replace("." if mark == "," else ",", "").replace(",", ".")
+        try:
+            return float(text)
+        except ValueError:
+            raise LabelError(self.path, f"line {line} has {cell!r} where a number is needed.") from None
+
+    def refuse_doubts(self) -> None:
+        for mark, (line, cell) in self.doubtful.items():
+            if mark not in self.decimal:
+                cause = f"line {line} has {cell!r}, which could be a fraction or thousands"
+                raise LabelError(self.path, f"{cause}. Save the numbers without thousands separators.")
+
+
+def _read_file(draft: Draft, path: str, names: dict[str, str]) -> None:
+    text = read_text(path)
+    if (found := _find_header(text)) is None:
+        raise LabelError(path, "has no header with the columns filename, class, xmin, ymin, xmax and ymax.")
+    delimiter, header_line, header = found
+    columns = _settle_columns(draft, path, header)
+    numbers = _Numbers(path, "," if delimiter == "," else ",.")
+    has_corners = "right" in columns and "bottom" in columns
+    sides = [columns[role] for role in (_SIDES if has_corners else ("left", "top", "box width", "box height"))]
+    images: dict[tuple[str, str], int] = {}
+    largest, has_fractions = (0.0, 0), False
+    for line, row in numbered_rows(path, text, delimiter):
+        if line <= header_line or row == header or (row[0].startswith("#") and not "".join(row[1:]).strip()):
+            continue
+        if len(row) != len(header):
+            row = _fit_row(path, line, row, len(header))
+        key = row[columns["image"]].strip(), row[columns["split"]] if "split" in columns else ""
+        if key not in images:
+            images[key] = _add_image(draft, path, line, row, columns, numbers)
+        if not any(row[side].strip() for side in sides):
+            continue  # an image without objects
+        left, top, right, bottom = box = [numbers.parse(row[side], line) for side in sides]
+        if max(box) > largest[0]:
+            largest = max(box), line
+        has_fractions = has_fractions or any(side % 1 for side in box)
+        if not (name := row[columns["class"]].strip() if "class" in columns else UNNAMED_CLASS):
+            raise LabelError(path, f"line {line} has a box but no class.")
+        corners = (left, top, right, bottom) if has_corners else (left, top, left + right, top + bottom)
+        draft.add_box(
+            images[key], names.get(name, name), corners, "crowd" in columns and is_true(row[columns["crowd"]])
+        )
+    is_open_images = {"imageid", "labelname"} <= set(map(_normal, header))
+    if largest[0] <= MAX_FRACTION and (has_fractions or is_open_images):
+        for image in images.values():
+            draft.entries[image].fractions = True
+    elif is_open_images:
+        raise LabelError(path, f"line {largest[1]} looks like pixels, but Open Images needs fractions of the image.")
+    else:
+        numbers.refuse_doubts()
+
+
+def _fit_row(path: str, line: int, row: list[str], length: int) -> list[str]:
+    if "".join(row[length:]).strip():
+        cause = f"line {line} has {len(row)} cells under a header of {length}"
+        raise LabelError(path, f"{cause}. Put quotes around names and numbers that hold the separator.")
+    return (row + [""] * length)[:length]
+
+
+def _add_image(draft: Draft, path: str, line: int, row: list[str], columns: dict[str, int], numbers: _Numbers) -> int:
+    cells = {role: row[column].strip() for role, column in columns.items()}
+    if not cells["image"] or "\n" in cells["image"]:
+        raise LabelError(path, f"line {line} names no image.")
+    split = draft.tree.split_of_file(path)
+    if cells.get("split") and (split := layout.split_called(cells["split"])) is None:
+        raise LabelError(path, f"line {line} has the split {cells['split']!r}. Use train, val or test.")
+    height, width = (numbers.parse(cells.get(side) or "0", line) for side in ("height", "width"))
+    if "right" in columns and _is_box_size(row, columns, numbers, line, (width, height)):
+        height = width = 0
+    return draft.add_image(draft.tree.locate(cells["image"], path), path, split, (height, width))
+
+
+def _is_box_size(
+    row: list[str], columns: dict[str, int], numbers: _Numbers, line: int, size: tuple[float, float]
+) -> bool:
+    """Whether `width` and `height` describe the box, as they do in some tables, and not the image."""
+    if not all(side in columns and row[columns[side]].strip() for side in _SIDES):
+        return False
+    left, top, right, bottom = (numbers.parse(row[columns[side]], line) for side in _SIDES)
+    return abs(right - left - size[0]) <= 1 and abs(bottom - top - size[1]) <= 1 and left + top > 2
+
+
+def _open_images_names(draft: Draft) -> dict[str, str]:
+    """Open Images calls classes /m/01g317, and names them in a file of their own."""
+    names = {}
+    for path in draft.tree.files(".csv"):
+        if "class-descriptions" in os.path.basename(path) or os.path.basename(path) == "classes.csv":
+            rows = numbered_rows(path, read_text(path), ",")
+            names |= {row[0]: row[1] for _, row in rows if len(row) > 1 and row[0].startswith("/")}
+    return names

@@ -1,0 +1,112 @@
+"""Tell which format a folder or file is in."""
+
+import os
+import re
+from collections import defaultdict
+
+from tightbox.datasets import layout
+from tightbox.datasets.formats import FORMATS, table, voc, yolo
+from tightbox.datasets.parsing import read_json, read_xml
+from tightbox.datasets.tree import Tree
+from tightbox.errors import TightboxError
+
+_PEEK_BYTES = 16_384
+_ONE_FILE_AN_IMAGE = ("voc", "labelme")
+_SUFFIXES = (".json", ".xml", ".csv", ".tsv")
+
+
+def find_label_files(tree: Tree) -> tuple[dict[str, list[str]], list[str]]:
+    """The label files of each format that is there, in order of preference, and the files that fit none."""
+    found: dict[str | None, list[str]] = defaultdict(list)
+    for path in [tree.main_file] if tree.main_file else tree.files(*_SUFFIXES):
+        found[_format_of(path)].append(path)
+    if tree.main_file is None or None in found:
+        found["yolo"] = yolo.find_files(tree)
+    for name in _ONE_FILE_AN_IMAGE:
+        # A file that is named for an image and lies among label files is a damaged one of those.
+        kinds = {(os.path.dirname(path), path[-4:].lower()) for path in found[name]}
+        damaged = {p for p in found[None] if (os.path.dirname(p), p[-4:].lower()) in kinds and tree.has_image_for(p)}
+        found[name] += sorted(damaged)
+        found[None] = [path for path in found[None] if path not in damaged]
+    return {name: found[name] for name in FORMATS if found[name]}, found[None]
+
+
+def choose_format(tree: Tree, files: dict[str, list[str]], others: list[str], wanted: str | None) -> str:
+    """The first format that divides the images into splits or, if none does, the first."""
+    if wanted is not None and wanted not in FORMATS:
+        raise TightboxError(f"There is no format called {wanted!r}. Choose from {', '.join(FORMATS)}.")
+    if wanted in files:
+        return wanted
+    if wanted or not files:
+        for path in others[:20]:
+            explain_unrecognised(path)
+        raise TightboxError(
+            f"{tree.main_file or tree.root}: no {wanted + ' ' if wanted else ''}labels found. Give a dataset's folder "
+            f"or its main file, in one of these formats: {', '.join(FORMATS)}."
+        )
+    divided = (name for name in files if len(files) > 1 and _is_divided(tree, name, files[name]))
+    return next(divided, next(iter(files)))
+
+
+def explain_unrecognised(path: str) -> None:
+    """Raise if the reason that a file fits no format is that it is broken."""
+    if path.lower().endswith(".json"):
+        read_json(path, object)
+    elif path.lower().endswith(".xml"):
+        read_xml(path)
+
+
+def _is_divided(tree: Tree, name: str, files: list[str]) -> bool:
+    if name == "yolo" and yolo.is_config(files[0]):
+        return True
+    splits = {
+        tree.split_of_folder(p) if name in (*_ONE_FILE_AN_IMAGE, "yolo") else tree.split_of_file(p) for p in files
+    }
+    if name == "voc":
+        splits |= {layout.split_called(layout.stem_of(path)) or "train" for path in voc.split_lists(tree)}
+    return len(splits - {None}) > 1
+
+
+def _format_of(path: str) -> str | None:
+    text = _peek(path)
+    if text.startswith("<"):
+        root = re.search(r"<(annotations?)[\s>/]", text, re.IGNORECASE)
+        if root and root[1].lower() == "annotations":
+            return "cvat"
+        return "voc" if root else None
+    if text.startswith(("{", "[")) and not path.lower().endswith((".csv", ".tsv")):
+        return _format_of_json(text)
+    if "region_shape_attributes" in text:
+        return "via"
+    return "csv" if path.lower().endswith((".csv", ".tsv")) and table.looks_like_labels(text) else None
+
+
+def _format_of_json(text: str) -> str | None:
+    def has(*keys: str) -> bool:
+        return any(f'"{key}"' in text for key in keys)
+
+    if text.startswith("["):
+        if has("original_width", "rectanglelabels", "polygonlabels") or (has("data") and has("result")):
+            return "label-studio"
+        is_createml = has("annotations", "annotation") and has("coordinates", "image", "imagefilename")
+        return "createml" if is_createml else None
+    if has("_via_img_metadata", "shape_attributes") or (has("regions") and has("filename")):
+        return "via"
+    if has("shapes") and has("imagePath", "imageData", "shape_type"):
+        return "labelme"
+    return "coco" if re.search(r'"(images|categories)"\s*:\s*\[\s*[{\]]', text) else None
+
+
+def _peek(path: str) -> str:
+    """A file's start and end. Files in other encodings must be recognised too, to be refused by name."""
+    try:
+        if not os.path.isfile(path):
+            return ""
+        with open(path, "rb") as file:
+            data = file.read(_PEEK_BYTES)
+            if len(data) == _PEEK_BYTES:
+                file.seek(max(_PEEK_BYTES, os.fstat(file.fileno()).st_size - _PEEK_BYTES))
+                data += file.read()
+    except OSError as error:
+        raise TightboxError(f"{path}: cannot be read ({error.strerror}).") from error
+    return data.replace(b"\0", b"").decode("ascii", "ignore").lstrip()

@@ -1,0 +1,253 @@
+"""Find image files and turn any picture into upright 8-bit RGB, by one rule for every command."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from tightbox.errors import TightboxError
+
+MAX_PIXELS = 250_000_000
+IMAGE_SUFFIXES = frozenset(
+    f".{name}" for name in "avif bmp dib gif jfif jp2 jpe jpeg jpg mpo pbm pgm png pnm ppm tif tiff webp".split()
+)
+_DECODERS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"})
+_JPEG_END = b"\xff\xd9"
+
+# Pillow's own guard starts at 89 megapixels, which aerial and medical images pass. Ours replaces it.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+FilePath = str | os.PathLike[str]
+ImageSource = FilePath | Image.Image | NDArray[Any]
+
+
+class Header(NamedTuple):
+    """An image's upright size, and the EXIF orientation (1 to 8) that turns its stored pixels upright."""
+
+    height: int
+    width: int
+    orientation: int
+
+
+def read_image(path: FilePath) -> NDArray[np.uint8]:
+    """Decode a file, whatever its suffix says, to upright RGB [H, W, 3]."""
+    with _naming_failures(path):
+        data = Path(path).read_bytes()
+        # OpenCV is the faster decoder, but paints a cut-off file grey where Pillow refuses it.
+        if data.endswith(_JPEG_END) and data.startswith(b"\xff\xd8"):
+            header, is_cmyk = _scan_jpeg(io.BytesIO(data), path)
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            if not is_cmyk and (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
+                return _turn_upright(pixels, header.orientation)
+        with _open(io.BytesIO(data), path) as image:
+            return _decode_deep_colour(image, data) if _has_deep_colour(image) else _from_pillow(image)
+
+
+def to_rgb(source: ImageSource) -> NDArray[np.uint8]:
+    """RGB [H, W, 3] from a path, a PIL image or an array (grey, grey and alpha, RGB or RGBA; any number type)."""
+    if isinstance(source, str | os.PathLike):
+        return read_image(source)
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    if not isinstance(source, Image.Image):
+        raise TightboxError(f"An image must be a path, a PIL image or a NumPy array, not {type(source).__name__}.")
+    filename = getattr(source, "filename", "")
+    if filename and _has_deep_colour(source):
+        return read_image(filename)
+    with _naming_failures(filename or "The PIL image"):
+        return _from_pillow(source)
+
+
+def read_header(path: FilePath) -> Header:
+    """Size and orientation, without decoding any pixels."""
+    with _naming_failures(path), open(path, "rb") as file:  # noqa: PTH123 (a Path would double the cost)
+        if file.read(2) == b"\xff\xd8":
+            return _scan_jpeg(file, path)[0]
+        return _header_of(_open(file, path))
+
+
+def image_size(path: FilePath) -> tuple[int, int]:
+    """Upright (height, width), from the header alone."""
+    return read_header(path)[:2]
+
+
+def verify_image(path: FilePath) -> None:
+    """Raise if a file is cut off or damaged. Whole JPEGs and PNGs are passed without being decoded."""
+    with _naming_failures(path), Path(path).open("rb") as file:
+        if file.read(2) == b"\xff\xd8":
+            _scan_jpeg(file, path)
+            file.seek(-2, os.SEEK_END)
+            if file.read() == _JPEG_END:
+                return
+        elif (image := _open(file, path)).format == "PNG":
+            image.verify()
+            return
+    read_image(path)
+
+
+def find_images(folder: FilePath) -> list[Path]:
+    """Every image under a folder, sorted."""
+    return [Path(parent, name) for parent, names in walk(folder) for name in names if is_image_name(name)]
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def walk(folder: FilePath, depth: int = 64, _above: frozenset[str] = frozenset()) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder with its sorted file names. Links are followed; hidden files and litter are passed over."""
+    real = os.path.realpath(folder)
+    if real in _above:
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = [(entry.name, entry.is_dir()) for entry in listing if not entry.name.startswith(".")]
+    except OSError as error:
+        if _above:
+            return
+        raise TightboxError(f"{folder}: cannot list this folder ({error.strerror}).") from error
+    yield os.fspath(folder), sorted(name for name, is_folder in entries if not is_folder)
+    for name in sorted(name for name, is_folder in entries if is_folder and depth and name not in _LITTER_FOLDERS):
+        yield from walk(Path(folder, name), depth - 1, _above | {real})
+
+
+@contextmanager
+def _naming_failures(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except TightboxError:
+        raise
+    except FileNotFoundError as error:
+        raise TightboxError(f"{path}: no such image.") from error
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except Image.UnidentifiedImageError as error:
+        raise TightboxError(f"{path}: not a readable image. Replace it, or save it as JPEG or PNG.") from error
+    except Exception as error:  # Pillow's decoders raise a dozen types on damaged files
+        cause = getattr(error, "strerror", None) or error
+        raise TightboxError(f"{path}: the image cannot be read ({cause}). Replace or remove it.") from error
+
+
+def _too_large(path: FilePath) -> TightboxError:
+    return TightboxError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into parts.")
+
+
+def _open(file: BinaryIO, path: FilePath) -> Image.Image:
+    Image.init()
+    image = Image.open(file, formats=[name for name in _DECODERS if name in Image.OPEN])
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large(path)
+    return image
+
+
+def _scan_jpeg(file: BinaryIO, path: FilePath) -> tuple[Header, bool]:
+    """The header, and whether the file is CMYK. Files without metadata, as most datasets' are, never reach Pillow."""
+    height = width = channels = 0
+    file.seek(2)
+    while len(start := file.read(10)) == 10:
+        lead, marker, length, _, *frame = struct.unpack(">BBHBHHB", start)
+        if lead != 0xFF or marker in (0xE1, 0xFF) or length < 2:
+            break
+        if marker in (0xC0, 0xC1, 0xC2):
+            height, width, channels = frame
+        if marker == 0xDA and 0 < height * width <= MAX_PIXELS:
+            return Header(height, width, 1), channels == 4
+        file.seek(length - 8, os.SEEK_CUR)
+    image = _open(file, path)
+    return _header_of(image), image.mode == "CMYK"
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        # The base method, because PNG's own decodes the whole image in search of a tag that viewers would ignore.
+        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return 1  # viewers show a photo with broken EXIF data as it is stored
+    return int(tag) if tag in range(1, 9) else 1
+
+
+def _header_of(image: Image.Image) -> Header:
+    orientation = _orientation(image)
+    if orientation > 4 and image.format != "TIFF":  # Pillow turns TIFFs itself
+        return Header(image.width, image.height, orientation)
+    return Header(image.height, image.width, orientation)
+
+
+def _turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[np.uint8]:
+    if orientation > 4:
+        pixels = cv2.transpose(pixels)
+    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    return pixels if flip is None else np.asarray(cv2.flip(pixels, flip))
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Whether this is 16-bit colour, of which Pillow keeps only the high byte: 12-bit data would come out black."""
+    tiles = getattr(image, "tile", None)
+    return bool(tiles) and image.mode in ("RGB", "RGBA") and ";16" in str(tiles) and image.format in ("PNG", "TIFF")
+
+
+def _decode_deep_colour(image: Image.Image, data: bytes) -> NDArray[np.uint8]:
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise OSError("damaged 16-bit data")
+    rgb = _from_array(pixels[..., [2, 1, 0, 3][: pixels.shape[2]]])
+    return rgb if image.format == "TIFF" else _turn_upright(rgb, _orientation(image))
+
+
+def _from_pillow(image: Image.Image) -> NDArray[np.uint8]:
+    orientation = 1 if image.format == "TIFF" else _orientation(image)
+    if not image.mode.startswith(("I", "F")):
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+    return _turn_upright(_from_array(np.array(image)), orientation)
+
+
+def _from_array(array: NDArray[Any]) -> NDArray[np.uint8]:
+    pixels = array[..., None] if array.ndim == 2 else array
+    if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size or pixels.dtype.kind not in "buif":
+        raise TightboxError(
+            f"An image array must hold numbers as [height, width] or [height, width, 1 to 4 channels]; "
+            f"this one is {array.dtype} {list(array.shape)}."
+        )
+    if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+        raise _too_large("The image")
+    has_alpha = pixels.shape[2] % 2 == 0
+    colour = np.ascontiguousarray(_to_eight_bits(pixels[..., :-1] if has_alpha else pixels))
+    if colour.shape[2] == 1:
+        colour = np.asarray(cv2.cvtColor(colour, cv2.COLOR_GRAY2RGB))
+    return _over_white(colour, pixels[..., -1]) if has_alpha else colour
+
+
+def _over_white(colour: NDArray[np.uint8], alpha: NDArray[Any]) -> NDArray[np.uint8]:
+    """What a viewer shows. A constant alpha channel draws nothing, so it is dropped."""
+    if alpha.min() == alpha.max():
+        return colour
+    opaque = 255 if alpha.dtype == np.uint8 else float(alpha.max())
+    opacity = cv2.convertScaleAbs(alpha.astype(np.float32), alpha=255 / opaque)
+    return ~np.asarray(cv2.multiply(~colour, cv2.cvtColor(opacity, cv2.COLOR_GRAY2RGB), scale=1 / 255), np.uint8)
+
+
+def _to_eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Scale by the bit depth that the values use, or stretch them where that would leave little contrast."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    depths = (1, 8, 10, 12, 14, 16) if pixels.dtype.kind in "bf" else (8, 10, 12, 14, 16)
+    black, white = 0.0, next((2.0**depth - 1 for depth in depths if high < 2**depth - 0.99), high)
+    # Thermal and medical sensors fill a narrow band of a deep range.
+    if low < high and (low < 0 or (white > 255 and high - low < white / 4)):
+        black, white = low, high
+    values -= black
+    values *= 255 / (white - black)
+    return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
