@@ -93,7 +93,7 @@ def evaluate(
     if results and (tile or tta or save_results):
         raise TightboxError(f"{results} holds results. Tiling, multi-scale testing and saving results need a model.")
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
-    samples = evaluation_split(dataset, split)
+    _, samples = evaluation_split(dataset, split)
     if results:
         return evaluate_file(results, dataset, samples, max_detections)
     return evaluate_model(

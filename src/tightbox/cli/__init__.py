@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -39,6 +40,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. What the user can mend ends it with one message and status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # class names survive a redirect under any locale
     logger, handler = logging.getLogger("tightbox"), NoticeHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

@@ -7,8 +7,10 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
-from tightbox.datasets import Sample
+from tightbox.datasets import Split
 from tightbox.evaluation.results import Results
+
+_EXACT_DECIMALS = 10  # undoes the rounding in (x + width) - x, which would move an IoU that is just on a threshold
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,9 @@ class Curves:
     false_alarms: NDArray[np.bool_]
 
 
-def coco_curves(results: Results, split: Sequence[Sample], class_count: int, caps: Sequence[int]) -> Curves:
+def coco_curves(results: Results, split: Split, class_count: int, caps: Sequence[int]) -> Curves:
     image_numbers = _image_numbers(split)
-    truth = _truth(split, image_numbers, class_count)
+    truth = _truth(split.truth, image_numbers, class_count)
     rows = np.column_stack([image_numbers[results.images], results.boxes, results.scores, results.labels + 1])
     run = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
     run.params.max_dets = list(caps)
@@ -38,22 +40,21 @@ def coco_curves(results: Results, split: Sequence[Sample], class_count: int, cap
     return Curves(precision[..., -1].mean(axis=1), recall, hits, false_alarms)
 
 
-def _image_numbers(split: Sequence[Sample]) -> NDArray[np.int64]:
+def _image_numbers(split: Split) -> NDArray[np.int64]:
     """Numbers from 1 in the order of the user's ids, which is how COCO breaks ties between scores."""
-    ids = [(isinstance(sample.id, str), sample.id) for sample in split]
+    ids = [(isinstance(image_id, str), image_id) for image_id in split.ids.tolist()]
     return np.argsort(sorted(range(len(ids)), key=ids.__getitem__)) + 1
 
 
-def _truth(split: Sequence[Sample], image_numbers: NDArray[np.int64], class_count: int) -> hotcoco.COCO:
-    objects = [sample.objects for sample in split]
-    boxes = np.concatenate([of_image.boxes for of_image in objects]).astype(np.float64)
+def _truth(split: Split, image_numbers: NDArray[np.int64], class_count: int) -> hotcoco.COCO:
+    boxes = split.objects.exact_boxes.copy()
     boxes[:, 2:] -= boxes[:, :2]
     return hotcoco.COCO.from_arrays(
         [{"id": number, "width": 0, "height": 0} for number in sorted(image_numbers.tolist())],
         [{"id": label + 1, "name": str(label)} for label in range(class_count)],
-        np.repeat(image_numbers, [len(of_image.labels) for of_image in objects]),
-        np.concatenate([of_image.labels for of_image in objects]).astype(np.int64) + 1,
-        boxes,
-        area=np.concatenate([of_image.areas for of_image in objects]).astype(np.float64),
-        iscrowd=np.concatenate([of_image.crowd for of_image in objects]),
+        image_numbers[split.owners],
+        split.labels + 1,
+        boxes.round(_EXACT_DECIMALS),
+        area=split.objects.areas,
+        iscrowd=split.crowd,
     )

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 import numpy as np
 from numpy.typing import NDArray
 
-from tightbox.datasets import Dataset, Sample
+from tightbox.datasets import Dataset, Split
 from tightbox.errors import TightboxError
 from tightbox.inference import Model
 from tightbox.inference.coco_results import CocoResult, Id, coco_columns, match_classes, match_files, read_json, some
@@ -34,7 +34,7 @@ class Results:
 def collect_results(
     model: Model,
     dataset: Dataset,
-    split: Sequence[Sample],
+    split: Split,
     *,
     tile: bool | int | None = None,
     tta: bool = False,
@@ -46,7 +46,7 @@ def collect_results(
     if unknown:
         logger.warning("The model has no class called %s; those objects count as missed.", some(unknown))
     parts = [(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))]
-    for place, prediction in enumerate(model.stream((sample.path for sample in split), 0.0, tile=tile, tta=tta)):
+    for place, prediction in enumerate(model.stream(split.paths, 0.0, tile=tile, tta=tta)):
         if prediction.error:
             raise prediction.error
         found = prediction.detections[classes[prediction.detections.labels] >= 0]
@@ -56,9 +56,9 @@ def collect_results(
     return Results(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def write_results(path: Path, results: Results, dataset: Dataset, split: Sequence[Sample]) -> None:
+def write_results(path: Path, results: Results, dataset: Dataset, split: Split) -> None:
     """Save as COCO results, with the dataset's own ids."""
-    image_ids = [sample.id for sample in split]
+    image_ids = split.ids.tolist()
     columns = results.images.tolist(), results.labels.tolist(), results.boxes.tolist(), results.scores.tolist()
     with json_list(path) as extend:
         extend(
@@ -67,16 +67,21 @@ def write_results(path: Path, results: Results, dataset: Dataset, split: Sequenc
         )
 
 
-def read_results(path: Path, dataset: Dataset, split: Sequence[Sample]) -> Results:
+def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
     """Read COCO results. Every row must belong to an image of the split and a class of the dataset."""
     rows = read_json(path, list[CocoResult], _EXPECTED)
+    used = {row.category_id for row in rows}
+    # Some exports keep id 0 for a class without boxes. Results counted from 0 by mistake would lack the last id.
+    if dataset.format == "coco" and 0 not in dataset.category_ids and {0, max(dataset.category_ids)} <= used:
+        logger.info("The dataset has no objects of category id 0; those results are left out.")
+        rows = [row for row in rows if row.category_id != 0]
     boxes = np.array([row.bbox for row in rows], np.float64).reshape(-1, 4)
     scores = np.array([row.score for row in rows], np.float64)
     faulty = np.flatnonzero(~np.isfinite(boxes).all(axis=1) | ~np.isfinite(scores) | (boxes[:, 2:] < 0).any(axis=1))
     if len(faulty):
         row = rows[faulty[0]]
         raise TightboxError(
-            f"{path}: result {faulty[0] + 1} has bbox {list(row.bbox)} and score {row.score}. "
+            f"{path}: a result for image {row.image_id} has bbox {list(row.bbox)} and score {row.score}. "
             "A bbox is left, top, width and height in pixels, and every value must be a number."
         )
     return Results(_place_images(path, rows, split), boxes, scores, _place_classes(path, rows, dataset))
@@ -97,12 +102,13 @@ def _lookup(identifiers: Sequence[Id], known: Sequence[Id]) -> dict[Id, int]:
     return {identifier: place for identifier, place in found.items() if place is not None}
 
 
-def _place_images(path: Path, rows: Sequence[CocoResult], split: Sequence[Sample]) -> NDArray[np.int64]:
+def _place_images(path: Path, rows: Sequence[CocoResult], split: Split) -> NDArray[np.int64]:
     """By the rows' file names where they have them, else by id, else by an id that is the file's name."""
+    images = list(map(Path, split.paths))
     file_names = list(dict.fromkeys(row.file_name or "" for row in rows))
     if all(file_names):
         paths = [PurePath(name.replace("\\", "/")) for name in file_names]
-        matches = match_files(paths, [absolute(sample.path) for sample in split])
+        matches = match_files(paths, [absolute(image) for image in images])
         if len(matches) == len(file_names):
             by_name = {name: matches[place] for place, name in enumerate(file_names)}
             return np.array([by_name[row.file_name or ""] for row in rows], np.int64)
@@ -110,8 +116,8 @@ def _place_images(path: Path, rows: Sequence[CocoResult], split: Sequence[Sample
             strangers = [name for place, name in enumerate(file_names) if place not in matches]
             raise TightboxError(f"{path} has results for images that are not in this split: {some(strangers, 3)}.")
     used = list(dict.fromkeys(row.image_id for row in rows))
-    ids = [sample.id for sample in split]
-    for known in (ids, [sample.path.stem for sample in split], [sample.path.name for sample in split]):
+    ids = split.ids.tolist()
+    for known in (ids, [image.stem for image in images], [image.name for image in images]):
         places = _lookup(used, known)
         if len(places) == len(used):
             return np.array([places[row.image_id] for row in rows], np.int64)

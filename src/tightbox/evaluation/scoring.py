@@ -2,14 +2,13 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightbox.datasets import Dataset, Sample
+from tightbox.datasets import Dataset, Split
 from tightbox.errors import TightboxError
 from tightbox.evaluation.coco import Curves, coco_curves
 from tightbox.evaluation.metrics import COCO_CAP, ClassMetrics, Metrics
@@ -30,7 +29,7 @@ _DECISIVE_GAIN = 5.0
 def evaluate_model(
     model: Model,
     dataset: Dataset,
-    split: Sequence[Sample],
+    split: Split,
     *,
     tile: bool | int | None = None,
     tta: bool = False,
@@ -39,7 +38,7 @@ def evaluate_model(
     progress: Progress | None = None,
 ) -> Metrics:
     """Predict on every image of the split and score it. Classes are matched by name."""
-    _check(dataset, split, max_detections)
+    _check(split, max_detections)
     if save_results:
         check_replaceable(save_results)
     results = collect_results(model, dataset, split, tile=tile, tta=tta, progress=progress)
@@ -48,7 +47,7 @@ def evaluate_model(
     return score_results(results, dataset, split, max_detections)
 
 
-def evaluate_file(path: Path, dataset: Dataset, split: Sequence[Sample], max_detections: int | None = None) -> Metrics:
+def evaluate_file(path: Path, dataset: Dataset, split: Split, max_detections: int | None = None) -> Metrics:
     """Score a COCO results file. One that plainly follows another convention is refused, not given a low score."""
     results = read_results(path, dataset, split)
     metrics = score_results(results, dataset, split, max_detections)
@@ -63,7 +62,7 @@ def evaluate_file(path: Path, dataset: Dataset, split: Sequence[Sample], max_det
     return metrics
 
 
-def _other_readings(results: Results, class_count: int, split: Sequence[Sample]) -> list[tuple[str, Results]]:
+def _other_readings(results: Results, class_count: int, split: Split) -> list[tuple[str, Results]]:
     """The usual slips that leave every id valid, each with the results as they were meant."""
     readings = []
     for shift, word in ((1, "low"), (-1, "high")):
@@ -76,39 +75,35 @@ def _other_readings(results: Results, class_count: int, split: Sequence[Sample])
     return readings
 
 
-def score_results(
-    results: Results, dataset: Dataset, split: Sequence[Sample], max_detections: int | None = None
-) -> Metrics:
+def score_results(results: Results, dataset: Dataset, split: Split, max_detections: int | None = None) -> Metrics:
     """COCO's metrics. Its cap of 100 detections of a class in an image is raised if an image has more objects."""
-    counts = _check(dataset, split, max_detections)
-    crowded = int(counts.max())
+    _check(split, max_detections)
+    truth, class_count = split.truth, len(dataset.names)
+    counts = np.bincount(truth.labels[~truth.crowd], minlength=class_count)
+    crowded = np.unique_counts((truth.owners * class_count + truth.labels)[~truth.crowd]).counts.max()
     cap = max_detections or (COCO_CAP if crowded <= COCO_CAP else COCO_CAP * math.ceil(2 * crowded / COCO_CAP))
     caps = sorted({limit for limit in (1, 10, COCO_CAP) if limit < cap} | {cap})
-    curves = coco_curves(results, split, len(dataset.names), caps)
+    curves = coco_curves(results, split, class_count, caps)
     precision, recall = curves.average_precision, curves.recall
     summary = {key: _percent(precision[rows, :, 0]) for key, rows in _IOU_ROWS.items()}
     summary |= {f"AP{size}": _percent(precision[:, :, area]) for size, area in _AREAS.items()}
     summary |= {f"AR{limit}": _percent(recall[:, :, 0, place]) for place, limit in enumerate(caps)}
     summary |= {f"AR{size}": _percent(recall[:, :, area, -1]) for size, area in _AREAS.items()}
     classes = tuple(
-        ClassMetrics(name, dataset.category_ids[label], int(counts[:, label].sum()), _class_summary(curves, label))
+        ClassMetrics(name, dataset.category_ids[label], int(counts[label]), _class_summary(curves, label))
         for label, name in enumerate(dataset.names)
     )
     return Metrics(summary, classes, *_best_f1(results.scores, curves, int(counts.sum())), len(split), cap)
 
 
-def _check(dataset: Dataset, split: Sequence[Sample], max_detections: int | None) -> NDArray[np.int64]:
-    """Refuse what can't be scored, and count the objects [images, classes]."""
+def _check(split: Split, max_detections: int | None) -> None:
     if max_detections is not None and max_detections < 1:
         raise TightboxError(f"The cap on detections is {max_detections}. Give 1 or more; COCO's standard is 100.")
-    objects = (sample.objects for sample in split)
-    counts = np.array([np.bincount(of.labels[~of.crowd], minlength=len(dataset.names)) for of in objects], np.int32)
-    if not counts.any():
+    if split.truth.crowd.all():
         raise TightboxError(
             "This split has no labelled objects to score against. Choose another split; "
             "for an evaluation server, write results with `tightbox predict --ids`."
         )
-    return counts.astype(np.int64)
 
 
 def _percent(values: NDArray[np.float64]) -> float:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from tightbox.detections import Detections
 from tightbox.errors import TightboxError
-from tightbox.images import to_rgb
+from tightbox.images import ImageSource, to_rgb
 from tightbox.inference.backend import Backend
 from tightbox.inference.plan import Plan
 from tightbox.inference.threads import map_ahead
@@ -22,8 +22,6 @@ from tightbox.inference.views import View
 from tightbox.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
-
-ImageSource = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 
 CPU_BATCH_PIXELS = 4 * 384 * 384
 GPU_BATCH_PIXELS = 16 * 640 * 640

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tightbox.errors import TightboxError
-from tightbox.images import IMAGE_SUFFIXES, find_images
+from tightbox.images import find_images, is_image_name
 
 
 def find_sources(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -33,7 +33,7 @@ def _expand(source: Path) -> list[Path]:
         found = list(find_images(source))
     elif glob.escape(str(source)) != str(source):
         matches = sorted(map(Path, glob.glob(str(source), recursive=True)))  # noqa: PTH207 (Path.glob takes no root)
-        found = [path for path in matches if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
+        found = [path for path in matches if is_image_name(path.name) and path.is_file()]
         found = found or [path for folder in matches if folder.is_dir() for path in find_images(folder)]
     else:
         raise TightboxError(f"There is no file or folder at {source}. Check the path.")

@@ -50,10 +50,10 @@ def merge_tiles(by_tile: Sequence[Detections], windows: Sequence[Window], overvi
     tiles = np.repeat(np.arange(len(windows)), [len(part) for part in by_tile])
     cut, sliver = _cut_sides(found.boxes, frames, tiles, _EDGE * side)
     found, tiles, cut = found[~sliver], tiles[~sliver], cut[~sliver]
-    joined, still_cut, pieced = _join(found, tiles, cut, _links(found, frames, tiles, cut))
+    joined, still_cut, pieced = _join(found, tiles, cut, _links(found, frames, tiles, cut), _EDGE * side)
     # Anything smaller than the overlap lies whole in some tile, which sees it better.
     large = (overview.boxes[:, 2:] - overview.boxes[:, :2]).max(axis=1) > OVERLAP * side
-    return _add_overview(joined, still_cut, pieced, overview[large].best_first()).best_first()
+    return _add_overview(joined, still_cut, pieced, overview[large].best_first(), frames.max() / side).best_first()
 
 
 def _cut_sides(
@@ -102,7 +102,7 @@ def _links(
 
 
 def _join(
-    found: Detections, tiles: NDArray[np.int64], cut: Sides, links: dict[int, list[int]]
+    found: Detections, tiles: NDArray[np.int64], cut: Sides, links: dict[int, list[int]], margin: float
 ) -> tuple[Detections, Sides, NDArray[np.bool_]]:
     """Grow each box, best first, by the pieces linked to it. Also gives the sides left cut, and who met a seam."""
     boxes, still_cut, pieced = found.boxes.copy(), cut.copy(), cut.any(axis=1)
@@ -126,29 +126,38 @@ def _join(
                     if is_piece[piece] or is_piece[other]:
                         pieces.append(other)
         if len(pieces) > 1:
-            outermost = np.array(pieces)[(found.boxes[pieces] * _OUTWARD).argmax(axis=0)], np.arange(4)
-            boxes[seed], still_cut[seed], pieced[seed] = found.boxes[outermost], cut[outermost], True
+            reach = found.boxes[pieces] * _OUTWARD
+            # An object that happens to end on one tile's seam is seen to end there by the next.
+            seen_to_end = (~cut[pieces] & (reach >= reach.max(axis=0) - margin)).any(axis=0)
+            boxes[seed], still_cut[seed], pieced[seed] = reach.max(axis=0) * _OUTWARD, ~seen_to_end, True
     return replace(found, boxes=boxes)[kept], still_cut[kept], pieced[kept]
 
 
-def _add_overview(joined: Detections, cut: Sides, pieced: NDArray[np.bool_], overview: Detections) -> Detections:
-    """Let boxes from the whole image stand for their pieces, with the tiles' finer sides wherever those agree."""
+def _add_overview(
+    joined: Detections, cut: Sides, pieced: NDArray[np.bool_], overview: Detections, blur: float
+) -> Detections:
+    """Let boxes from the whole image stand for their pieces, with the tiles' finer sides wherever those agree.
+
+    `blur` is how many of the image's pixels make one of the overview's. Boxes grow by it before they are compared,
+    or a thin object's two boxes would hardly overlap.
+    """
     boxes, scores = overview.boxes.copy(), overview.scores.copy()
     kept, overview_kept = np.ones(len(joined), bool), np.ones(len(overview), bool)
     for row, (box, score, label) in enumerate(zip(overview.boxes, overview.scores, overview.labels, strict=True)):
         rivals = np.flatnonzero(kept & (joined.labels == label))
         rival_boxes, rival_scores = joined.boxes[rivals], joined.scores[rivals]
-        same = iou(box, rival_boxes) >= _SAME_IOU
+        grown = box + blur * _OUTWARD
+        same = iou(grown, rival_boxes + blur * _OUTWARD) >= _SAME_IOU
         if (same & (score < _OVERVIEW_SAY * rival_scores)).any():
             overview_kept[row] = False
             continue
-        inside = pieced[rivals] & (area(intersection(box, rival_boxes)) >= _INSIDE * area(rival_boxes))
+        inside = pieced[rivals] & (area(intersection(grown, rival_boxes)) >= _INSIDE * area(rival_boxes))
         absorbed = rivals[inside & (score >= _OVERVIEW_SAY * rival_scores)]
         if same.any():
             twin = rivals[same][rival_scores[same].argmax()]
             absorbed = np.append(absorbed, twin)
             if joined.scores[twin] >= _OVERVIEW_SAY * score:
-                near = np.abs(joined.boxes[twin] - box) <= _SIDE_TOLERANCE * np.tile(box[2:] - box[:2], 2)
+                near = np.abs(joined.boxes[twin] - box) <= blur + _SIDE_TOLERANCE * np.tile(box[2:] - box[:2], 2)
                 trusted = near | (not pieced[twin] and joined.scores[twin] >= score)
                 boxes[row] = np.where(trusted & ~cut[twin], joined.boxes[twin], box)
         scores[row] = joined.scores[absorbed].max(initial=score)
