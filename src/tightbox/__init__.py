@@ -7,11 +7,15 @@ if TYPE_CHECKING:
     from tightbox.api import evaluate as evaluate
     from tightbox.api import load as load
     from tightbox.api import predict as predict
+    from tightbox.datasets import check_dataset as check_dataset
+    from tightbox.datasets import convert_dataset as convert_dataset
     from tightbox.datasets import read_dataset as read_dataset
+    from tightbox.demonstration import demo as demo
     from tightbox.detections import Detections as Detections
     from tightbox.errors import TightboxError as TightboxError
     from tightbox.evaluation import Metrics as Metrics
     from tightbox.inference import Model as Model
+    from tightbox.training.api import train as train
 
 # Each name is imported on first use, so that the command line starts without NumPy or torch.
 _EXPORTS = {
@@ -19,10 +23,14 @@ _EXPORTS = {
     "Metrics": "tightbox.evaluation",
     "Model": "tightbox.inference",
     "TightboxError": "tightbox.errors",
+    "check_dataset": "tightbox.datasets",
+    "convert_dataset": "tightbox.datasets",
+    "demo": "tightbox.demonstration",
     "evaluate": "tightbox.api",
     "load": "tightbox.api",
     "predict": "tightbox.api",
     "read_dataset": "tightbox.datasets",
+    "train": "tightbox.training.api",
 }
 __all__ = list(_EXPORTS)
 

@@ -1,7 +1,8 @@
 """The Python functions behind the commands. torch is imported only once a model needs it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from tightbox.datasets import Dataset, evaluation_split, read_dataset
@@ -75,25 +76,35 @@ def evaluate(
     data: Dataset | AnyPath,
     *,
     split: str | None = None,
+    group: str | None = None,
     tile: bool | int | None = None,
     tta: bool = False,
     max_detections: int | None = None,
     save_results: AnyPath | None = None,
+    format: str | None = None,
+    images: AnyPath | None = None,
+    voc_origin: int = 0,
     device: str | None = None,
     progress: Progress | None = None,
 ) -> Metrics:
     """Score a model, or a COCO results file (`.json`), on one split of a dataset.
 
-    `split` is by default the one that training validates on. `max_detections` fixes how many detections of a
-    class are scored in an image. `save_results` keeps a model's detections as COCO results.
+    `split` is by default the one that training validates on; if that is a hold-out, give training's `group`.
+    `max_detections` fixes how many detections of a class are scored in an image. `save_results` keeps a model's
+    detections as COCO results. `format`, `images` and `voc_origin` are those of `read_dataset`.
     """
     results = None if isinstance(model, Model) or Path(model).suffix.lower() != ".json" else _path(model)
     if results and not results.is_file():
         raise TightboxError(f"There is no results file at {results}. Check the path.")
     if results and (tile or tta or save_results):
         raise TightboxError(f"{results} holds results. Tiling, multi-scale testing and saving results need a model.")
-    dataset = data if isinstance(data, Dataset) else read_dataset(data)
-    _, samples = evaluation_split(dataset, split)
+    if isinstance(data, Dataset):
+        dataset = data
+    else:
+        dataset = _read_to_score(
+            partial(read_dataset, data, format=format, images=images, voc_origin=voc_origin), split
+        )
+    _, samples = evaluation_split(dataset, split, group=group)
     if results:
         return evaluate_file(results, dataset, samples, max_detections)
     return evaluate_model(
@@ -106,6 +117,13 @@ def evaluate(
         save_results=_path(save_results),
         progress=progress,
     )
+
+
+def _read_to_score(read: Callable[..., Dataset], split: str | None) -> Dataset:
+    """Open the training images, which are most of a dataset, only if they are needed."""
+    dataset = read(splits=[split] if split else ["val", "test"])
+    is_enough = split or "train" in dataset.splits or any(len(part.objects) for part in dataset.splits.values())
+    return dataset if is_enough else read()
 
 
 def _path(path: AnyPath | None) -> Path | None:

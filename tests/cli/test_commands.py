@@ -94,7 +94,7 @@ def test_an_unreadable_file_is_named_and_the_rest_are_done(run, tmp_path):
         ("predict rectangles data/val --no-tile --tile-size 64", "contradict"),
         ("predict rectangles data/val --out data/instances_val.json/a.json", "instances_val.json"),
         ("evaluate absent.json data", "no results file"),
-        ("evaluate data/instances_val.json data", "not a COCO results file"),
+        ("evaluate data/instances_val.json data", "should be a COCO results file"),
         ("evaluate data/instances_val.json data --tta", "need a model"),
         ("evaluate rectangles absent", "absent"),
         ("evaluate rectangles data --split train", "train"),

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tightbox
-from tightbox.cli import evaluate, predict
+from tightbox.cli import check, convert, demo, evaluate, predict, train
 from tightbox.cli.terminal import NoticeHandler
 from tightbox.errors import TightboxError
 
@@ -19,8 +19,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo.demo)
+app.command()(train.train)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
+app.command()(check.check)
+app.command()(convert.convert)
 
 
 def _show_version(asked: bool) -> None:

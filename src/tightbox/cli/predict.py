@@ -22,7 +22,7 @@ _THRESHOLD = "The lowest score kept, from 0 to 1. Default: the model's own; COCO
 
 def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file, a run's folder or a bundled model.")],
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Images, folders or patterns.")],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help="Images, folders or patterns.")],
     out: Annotated[Path | None, typer.Option(metavar="PATH", help=_OUT)] = None,
     format: Annotated[str | None, typer.Option(metavar="NAME", help=_FORMAT)] = None,
     ids: Annotated[Path | None, typer.Option(metavar="DATA", help=_IDS)] = None,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -11,14 +12,22 @@ from numpy.typing import NDArray
 from tightbox.datasets import Dataset, Split
 from tightbox.errors import TightboxError
 from tightbox.inference import Model
-from tightbox.inference.coco_results import CocoResult, Id, coco_columns, match_classes, match_files, read_json, some
+from tightbox.inference.coco_results import (
+    CocoResult,
+    Id,
+    coco_columns,
+    match_classes,
+    match_files,
+    read_expected,
+    some,
+)
 from tightbox.inference.files import Progress
 from tightbox.inference.outputs import json_list
 from tightbox.inference.sources import absolute
 
 logger = logging.getLogger(__name__)
 
-_EXPECTED = "a COCO results file, which is a UTF-8 JSON list of objects with image_id, category_id, bbox and score"
+_EXPECTED = "a COCO results file, a JSON list of objects with image_id, category_id, bbox and score"
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,13 @@ def write_results(path: Path, results: Results, dataset: Dataset, split: Split) 
 
 def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
     """Read COCO results. Every row must belong to an image of the split and a class of the dataset."""
-    rows = read_json(path, list[CocoResult], _EXPECTED)
+    rows = read_expected(path, list[CocoResult], _EXPECTED)
     used = {row.category_id for row in rows}
     # Some exports keep id 0 for a class without boxes. Results counted from 0 by mistake would lack the last id.
     if dataset.format == "coco" and 0 not in dataset.category_ids and {0, max(dataset.category_ids)} <= used:
         logger.info("The dataset has no objects of category id 0; those results are left out.")
         rows = [row for row in rows if row.category_id != 0]
-    boxes = np.array([row.bbox for row in rows], np.float64).reshape(-1, 4)
+    boxes = np.fromiter(chain.from_iterable([row.bbox for row in rows]), np.float64).reshape(-1, 4)
     scores = np.array([row.score for row in rows], np.float64)
     faulty = np.flatnonzero(~np.isfinite(boxes).all(axis=1) | ~np.isfinite(scores) | (boxes[:, 2:] < 0).any(axis=1))
     if len(faulty):
@@ -105,7 +114,7 @@ def _lookup(identifiers: Sequence[Id], known: Sequence[Id]) -> dict[Id, int]:
 def _place_images(path: Path, rows: Sequence[CocoResult], split: Split) -> NDArray[np.int64]:
     """By the rows' file names where they have them, else by id, else by an id that is the file's name."""
     images = list(map(Path, split.paths))
-    file_names = list(dict.fromkeys(row.file_name or "" for row in rows))
+    file_names = list(dict.fromkeys([row.file_name or "" for row in rows]))
     if all(file_names):
         paths = [PurePath(name.replace("\\", "/")) for name in file_names]
         matches = match_files(paths, [absolute(image) for image in images])
@@ -115,7 +124,7 @@ def _place_images(path: Path, rows: Sequence[CocoResult], split: Split) -> NDArr
         if matches:
             strangers = [name for place, name in enumerate(file_names) if place not in matches]
             raise TightboxError(f"{path} has results for images that are not in this split: {some(strangers, 3)}.")
-    used = list(dict.fromkeys(row.image_id for row in rows))
+    used = list(dict.fromkeys([row.image_id for row in rows]))
     ids = split.ids.tolist()
     for known in (ids, [image.stem for image in images], [image.name for image in images]):
         places = _lookup(used, known)
@@ -129,7 +138,7 @@ def _place_images(path: Path, rows: Sequence[CocoResult], split: Split) -> NDArr
 
 
 def _place_classes(path: Path, rows: Sequence[CocoResult], dataset: Dataset) -> NDArray[np.int64]:
-    used = list(dict.fromkeys(row.category_id for row in rows))
+    used = list(dict.fromkeys([row.category_id for row in rows]))
     places = _lookup(used, dataset.names) if all(not _key(i).isdecimal() for i in used) else {}
     places |= _lookup(used, dataset.category_ids)
     if len(places) < len(used):

@@ -128,4 +128,5 @@ def _best_f1(scores: NDArray[np.float64], curves: Curves, objects: int) -> tuple
     best = int(f1.argmax())
     # Halfway to the next score leaves the most room on both sides.
     threshold = np.append(-negated, 0)[best : best + 2].mean()
-    return float(threshold), *(100 * np.array([hits[best] / shown[best], hits[best] / objects, f1[best]])).tolist()
+    precision, recall = hits[best] / shown[best], hits[best] / objects
+    return float(threshold), float(100 * precision), float(100 * recall), float(100 * f1[best])

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightbox.datasets import read_dataset
+from tightbox.datasets.parsing import LabelError, read_json
 from tightbox.detections import Detections
 from tightbox.errors import TightboxError
 from tightbox.inference.sources import absolute
@@ -49,11 +50,11 @@ class _ImageInfo(msgspec.Struct):
     categories: list[_Category] = []
 
 
-def read_json(path: Path, shape: type[Parsed], expected: str) -> Parsed:
+def read_expected(path: Path, shape: type[Parsed], expected: str) -> Parsed:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=shape, strict=False)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise TightboxError(f"{path} is not {expected}: {error}.") from error
+        return read_json(str(path), shape)
+    except LabelError as error:
+        raise TightboxError(f"{path} {error.cause} It should be {expected}.") from error
 
 
 def rounded(values: NDArray[Any], decimals: int) -> NDArray[np.float64]:
@@ -171,7 +172,7 @@ class CocoIds:
 def _read_ids(data: Path) -> tuple[Sequence[PurePath], Sequence[Id], Sequence[str], Sequence[Id]]:
     """Image paths and their ids; class names and their ids."""
     if data.is_file() and data.suffix.lower() == ".json":
-        info = read_json(data, _ImageInfo, "a COCO file in UTF-8 with a list of `images`")
+        info = read_expected(data, _ImageInfo, "a COCO file with a list of `images`")
         paths = [PurePath(image.file_name.replace("\\", "/")) for image in info.images]
         names = [str(category.name) for category in info.categories]
         return paths, [image.id for image in info.images], names, [category.id for category in info.categories]

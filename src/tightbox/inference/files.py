@@ -74,6 +74,7 @@ def predict_files(
 ) -> Report:
     """Stream `images` through the model; `tightbox.predict` describes the options."""
     drawn_from = model.spec.threshold if threshold is None else threshold
+    writer: AbstractContextManager[outputs.Write]
     if format == "coco":
         coco = CocoIds.from_dataset(images, model.spec, ids) if ids else CocoIds.from_names(images, model.spec)
         images, writer = list(coco.images), outputs.coco_writer(out, coco)

@@ -23,7 +23,7 @@ from tightbox.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
-CPU_BATCH_PIXELS = 4 * 384 * 384
+CPU_BATCH_PIXELS = 8 * 384 * 384
 GPU_BATCH_PIXELS = 16 * 640 * 640
 _MOST_WAITING_IMAGES = 32
 
@@ -79,7 +79,7 @@ class Model:
         return self.spec.names
 
     @overload
-    def predict(
+    def predict(  # type: ignore[overload-overlap]  # an array is iterable too
         self, source: ImageSource, threshold: float | None = ..., *, tile: bool | int | None = ..., tta: bool = ...
     ) -> Detections: ...
 

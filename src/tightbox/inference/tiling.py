@@ -80,7 +80,7 @@ def _links(
     """For each box, the boxes of its class in other tiles that agree with it where both tiles see, closest first."""
     rows = np.split(np.arange(len(found)), np.searchsorted(tiles, np.arange(1, len(frames))))
     occupied = np.unique(tiles)
-    is_piece = cut.any(axis=1)
+    is_piece = np.asarray(cut.any(axis=1))
     pairs: list[tuple[float, int, int]] = []
     for index, tile in enumerate(occupied):
         later = occupied[index + 1 :]
@@ -105,7 +105,7 @@ def _join(
     found: Detections, tiles: NDArray[np.int64], cut: Sides, links: dict[int, list[int]], margin: float
 ) -> tuple[Detections, Sides, NDArray[np.bool_]]:
     """Grow each box, best first, by the pieces linked to it. Also gives the sides left cut, and who met a seam."""
-    boxes, still_cut, pieced = found.boxes.copy(), cut.copy(), cut.any(axis=1)
+    boxes, still_cut, pieced = found.boxes.copy(), cut.copy(), np.asarray(cut.any(axis=1))
     scores, tile_of, is_piece = found.scores.tolist(), tiles.tolist(), pieced.tolist()
     kept = np.ones(len(found), bool)
     taken: set[int] = set()
