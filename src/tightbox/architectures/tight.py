@@ -8,6 +8,8 @@ class TightArchitecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields
     width: int = 64
     pyramid_depth: int = 1
     bottom_up: bool = True
+    separable: int = 0
+    separable_towers: bool = False
     shared_convs: int = 0
     tower_convs: int = 1
 
@@ -32,3 +34,10 @@ class TightArchitecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields
     score_floor: float = 0.005
     nms_iou: float = 0.6
     max_detections: int = 100
+
+
+TIGHT_MODELS = {
+    "tight-n": TightArchitecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k", width=32, side_width=24),
+    "tight-s": TightArchitecture(),
+    "tight-l": TightArchitecture(backbone="convnext_tiny.fb_in22k_ft_in1k", width=128, tower_convs=2, side_width=64),
+}

@@ -16,7 +16,7 @@ from tightbox.nn.grid import Grid, flatten_levels, grid_of
 from tightbox.nn.localizers import SignedDistances
 from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each, quality_focal_loss
 from tightbox.nn.matchers import Matches, TaskAlignedMatcher
-from tightbox.nn.narrow_pyramid import NarrowPyramid
+from tightbox.nn.narrow_pyramid import NarrowPyramid, spatial_conv
 from tightbox.nn.suppression import suppress
 from tightbox.sabl.refiner import Refiner
 
@@ -46,12 +46,10 @@ class Scene(NamedTuple):
     points: Points | None
 
 
-def _tower(width: int, convs: int) -> nn.Sequential:
+def _tower(width: int, convs: int, separable: bool) -> nn.Sequential:
     tower = nn.Sequential()
     for _ in range(convs):
-        conv = nn.Conv2d(width, width, 3, padding=1)
-        nn.init.kaiming_normal_(conv.weight, nonlinearity="linear")
-        tower.extend([conv, nn.ReLU(inplace=True)])
+        tower.extend([*spatial_conv(width, separable, bias=True), nn.ReLU(inplace=True)])
     return tower
 
 
@@ -61,10 +59,12 @@ class TightDetector(Detector):
         self.shape = shape
         self.normalize = normalize
         self.backbone = Backbone(shape.backbone, STRIDES, pretrained)
-        self.pyramid = NarrowPyramid(self.backbone.channels[1:], shape.width, shape.pyramid_depth, shape.bottom_up)
-        self.shared_tower = _tower(shape.width, shape.shared_convs)
-        self.class_tower = _tower(shape.width, shape.tower_convs)
-        self.box_tower = _tower(shape.width, shape.tower_convs)
+        self.pyramid = NarrowPyramid(
+            self.backbone.channels[1:], shape.width, shape.pyramid_depth, shape.bottom_up, shape.separable
+        )
+        self.shared_tower = _tower(shape.width, shape.shared_convs, shape.separable_towers)
+        self.class_tower = _tower(shape.width, shape.tower_convs, shape.separable_towers)
+        self.box_tower = _tower(shape.width, shape.tower_convs, shape.separable_towers)
         self.classify = nn.Linear(shape.width, classes)
         self.locate = nn.Linear(shape.width, 4)
         for layer, bias in ((self.classify, RARE_LOGIT), (self.locate, 1.0)):
@@ -85,6 +85,9 @@ class TightDetector(Detector):
                 shape.upsample,
                 shape.side_convs,
             )
+
+    def class_parameters(self) -> list[str]:
+        return ["classify.weight", "classify.bias"]
 
     def look(self, images: Tensor, sizes: Tensor) -> Scene:
         fine, *maps = self.backbone(self.normalize(images, sizes))

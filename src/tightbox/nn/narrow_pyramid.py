@@ -6,8 +6,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+def spatial_conv(width: int, separable: bool, stride: int = 1, bias: bool = False) -> list[nn.Module]:
+    """A 3x3 convolution, whole or as a depthwise filter and a mixing of channels."""
+    mixing = nn.Conv2d(width, width, 1, bias=bias) if separable else nn.Conv2d(width, width, 3, stride, 1, bias=bias)
+    nn.init.kaiming_normal_(mixing.weight, nonlinearity="linear")
+    if not separable:
+        return [mixing]
+    depthwise = nn.Conv2d(width, width, 3, stride, 1, groups=width, bias=False)
+    nn.init.kaiming_normal_(depthwise.weight, nonlinearity="linear")
+    return [depthwise, mixing]
 
 
 class NarrowPyramid(nn.Module):
@@ -16,16 +23,22 @@ class NarrowPyramid(nn.Module):
     Coarse levels have few cells, so they get most of the depth.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, depth: int, bottom_up: bool = True) -> None:
+    def __init__(self, channels: Sequence[int], width: int, depth: int, bottom_up: bool, separable: int) -> None:
         super().__init__()
 
-        def block(count: int) -> nn.ModuleList:
-            return nn.ModuleList(conv_norm(width, width, 3) for _ in range(count))
+        def layer(level: int, stride: int = 1) -> nn.Sequential:
+            return nn.Sequential(*spatial_conv(width, level < separable, stride), nn.BatchNorm2d(width))
 
-        self.laterals = nn.ModuleList(conv_norm(count, width, 1) for count in channels)
-        self.downward = nn.ModuleList(block(depth + (level > 0)) for level in range(len(channels)))
-        self.shrinks = nn.ModuleList(conv_norm(width, width, 3, stride=2) for _ in channels[1:] if bottom_up)
-        self.upward = nn.ModuleList(block(depth) for _ in channels[1:] if bottom_up)
+        def block(level: int, count: int) -> nn.ModuleList:
+            return nn.ModuleList(layer(level) for _ in range(count))
+
+        levels = range(len(channels))
+        self.laterals = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(count, width, 1, bias=False), nn.BatchNorm2d(width)) for count in channels
+        )
+        self.downward = nn.ModuleList(block(level, depth + (level > 0)) for level in levels)
+        self.shrinks = nn.ModuleList(layer(level, stride=2) for level in levels[1:] if bottom_up)
+        self.upward = nn.ModuleList(block(level, depth) for level in levels[1:] if bottom_up)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         levels = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]

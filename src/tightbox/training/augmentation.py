@@ -1,0 +1,113 @@
+"""Canvases packed with scaled, mirrored and recoloured crops. Nothing here rotates, so boxes stay tight."""
+
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tightbox.training.recipe import Recipe
+from tightbox.training.sources import Picture, Sources
+
+BLIND_CROPS = 0.25  # share of crops placed without regard to the objects, so that the background is learnt too
+LARGEST_STRETCH = 1.1
+GREY = (124, 116, 104)  # what padding is equal to after normalization
+
+
+class Placement(NamedTuple):
+    """Maps a picture's (x, y) to a window's: point * scale + shift. A negative x scale mirrors."""
+
+    scale: NDArray[np.float64]
+    shift: NDArray[np.float64]
+
+
+class PackedCrops:
+    """Fills a canvas with one, two or four crops, as many as leave room for the dataset's typical object."""
+
+    def __init__(self, sources: Sources, recipe: Recipe) -> None:
+        self.sources, self.recipe = sources, recipe
+        multiple = sources.preprocessing.multiple
+        height, width = np.ceil(np.percentile(sources.sizes, 70, axis=0, method="nearest") / multiple) * multiple
+        self.canvas = np.array([width, height], dtype=int)
+        self.divisible = np.median(sources.object_sizes(), axis=0) < 0.45 * self.canvas
+        split = sources.split
+        self.rarity = (
+            np.bincount(split.labels[~split.crowd], minlength=split.labels.max() + 1).clip(1) ** -recipe.balance
+        )
+        odds = np.zeros(len(split))
+        np.maximum.at(odds, np.repeat(np.arange(len(split)), split.counts), self.rarity[split.labels])
+        self.companion_odds = np.cumsum(np.where(odds > 0, odds, odds[odds > 0].mean()))
+
+    def __call__(self, index: int, random: np.random.Generator, calm: bool) -> Picture:
+        """A canvas that holds a crop of image `index`; a `calm` one looks more like an unaltered image."""
+        packed = not calm and random.random() < self.recipe.mosaic
+        columns, rows = (
+            [0, int(side * random.uniform(0.35, 0.65)), side] if packed and divisible else [0, side]
+            for side, divisible in zip(self.canvas, self.divisible, strict=True)
+        )
+        windows = list(product(pairwise(columns), pairwise(rows)))
+        indices = np.searchsorted(self.companion_odds, random.random(len(windows)) * self.companion_odds[-1])
+        indices[random.integers(len(windows))] = index
+        pixels = np.empty((self.canvas[1], self.canvas[0], 3), np.uint8)
+        parts = []
+        for source, ((left, right), (top, bottom)) in zip(indices, windows, strict=True):
+            part = self._crop(self.sources[int(source)], np.array([right - left, bottom - top]), random, calm)
+            pixels[top:bottom, left:right] = part.pixels
+            parts.append((part.boxes + np.array([left, top] * 2, np.float32), part.labels, part.crowd))
+        boxes, labels, crowd = (np.concatenate(field) for field in zip(*parts, strict=True))
+        return Picture(pixels, boxes, labels, crowd)
+
+    def _crop(self, picture: Picture, window: NDArray[np.int64], random: np.random.Generator, calm: bool) -> Picture:
+        strength = 0.5 if calm else 1.0
+        placement = self._place(picture, window, random, strength)
+        if self.recipe.flip and random.random() < 0.5:
+            mirror = np.array([-1, 1])
+            placement = Placement(placement.scale * mirror, placement.shift * mirror + [window[0], 0])
+        part = cut(picture, placement, window, self.recipe.least_visible)
+        return part._replace(pixels=recolor(part.pixels, random, self.recipe.color * strength))
+
+    def _place(
+        self, picture: Picture, window: NDArray[np.int64], random: np.random.Generator, strength: float
+    ) -> Placement:
+        """Scale at random, then shift so that the window shows as much picture as it can, and one whole object."""
+        stretch = min(LARGEST_STRETCH, self.recipe.zoom) ** (random.uniform(-0.5, 0.5) * strength)
+        scale = self.recipe.zoom ** (random.uniform(-1, 1) * strength) * np.array([stretch, 1 / stretch])
+        odds = np.cumsum(self.rarity[picture.labels] * ~picture.crowd)
+        anchor = None
+        if len(odds) and odds[-1] and random.random() > BLIND_CROPS:
+            anchor = picture.boxes[np.searchsorted(odds, random.random() * odds[-1], side="right")]
+            room = (window / ((anchor[2:] - anchor[:2]) * scale)).min()
+            scale = scale * np.clip(room, 0.7, 1)
+        slack = window - np.array(picture.pixels.shape[1::-1]) * scale
+        low, high = np.minimum(slack, 0), np.maximum(slack, 0)
+        if anchor is not None:
+            limits = np.sort([-anchor[:2] * scale, window - anchor[2:] * scale], axis=0)
+            low, high = np.clip(limits, low, high)
+        return Placement(scale, random.uniform(low, high))
+
+
+def cut(picture: Picture, placement: Placement, window: NDArray[np.int64], least_visible: float) -> Picture:
+    """What a [width, height] window shows. Objects that are mostly outside it become crowd."""
+    scale, shift = placement
+    # OpenCV counts from the centre of the first pixel, boxes from its corner.
+    matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
+    pixels = cv2.warpAffine(picture.pixels, matrix, (int(window[0]), int(window[1])), borderValue=GREY)
+    corners = np.sort(picture.boxes.reshape(-1, 2, 2) * scale + shift, axis=1)
+    shown = np.clip(corners, 0, window)
+    visible = (shown[:, 1] - shown[:, 0]).prod(1) / (corners[:, 1] - corners[:, 0]).prod(1)
+    kept = visible > 0
+    crowd = picture.crowd | (visible < least_visible)
+    boxes = shown.reshape(-1, 4).astype(np.float32)
+    return Picture(np.asarray(pixels, np.uint8), boxes[kept], picture.labels[kept], crowd[kept])
+
+
+def recolor(pixels: NDArray[np.uint8], random: np.random.Generator, strength: float) -> NDArray[np.uint8]:
+    """Change brightness, contrast, saturation and white balance in one pass. Hue stays: it can be the class."""
+    if not strength:
+        return pixels
+    gain, contrast, saturation = np.exp(random.uniform(-1, 1, 3) * strength * [0.4, 0.3, 0.6])
+    balance = np.exp(random.uniform(-1, 1, (3, 1)) * strength * 0.08)
+    mixing = saturation * np.eye(3) + (1 - saturation) * np.array([0.299, 0.587, 0.114])
+    matrix = np.column_stack([mixing * contrast, np.full(3, 118 * (1 - contrast))]) * gain * balance
+    return np.asarray(cv2.transform(pixels, matrix), np.uint8)

@@ -1,0 +1,56 @@
+"""The settings that are chosen from the dataset and the machine when the user gives none."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from tightbox.datasets import Split
+from tightbox.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+SIZES = (384, 512, 640)
+COMFORTABLE_SIDE = 16  # pixels; two cells of the finest level
+CANDIDATES_PER_OBJECT = 6
+
+
+def default_recipe(from_nothing: bool, from_detector: bool) -> Recipe:
+    if from_nothing:
+        return Recipe(frozen_stride=0, frozen_norms="none", frozen_depthwise=False, backbone_rate=1.0)
+    return Recipe()
+
+
+def default_size(split: Split) -> int:
+    """The smallest long side that leaves nine objects in ten comfortably large, and does not enlarge the images."""
+    long_sides = split.sizes.max(1)
+    shares = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1)) / np.repeat(long_sides, split.counts)
+    wanted = min(COMFORTABLE_SIDE / np.percentile(shares[~split.crowd], 10), np.median(long_sides))
+    return next((size for size in SIZES if size >= wanted), SIZES[-1])
+
+
+def default_epochs(images: int) -> int:
+    """Small datasets need more passes, but fewer steps in all."""
+    return max(12, round(600 / math.sqrt(images)))
+
+
+def default_batch(images: int, device: torch.device) -> int:
+    """A CPU is no faster for a large batch, and learns more from many small ones."""
+    return 4 if device.type == "cpu" else 16 if images >= 64 else 8
+
+
+def detection_cap(split: Split, least: int) -> int:
+    """Room for twice the objects of the most crowded training image."""
+    return max(least, 100 * math.ceil(2 * int(split.counts.max()) / 100))
+
+
+def mirroring_is_safe(names: Sequence[str]) -> bool:
+    """False if a class is named for a side, as `left arrow`, `turn_right` or `LeftHand` is."""
+    for name in names:
+        if {"left", "right"} & {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}:
+            logger.info("Images are not mirrored, because of the class %r; `--set flip=true` mirrors them.", name)
+            return False
+    return True

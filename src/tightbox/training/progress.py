@@ -1,0 +1,50 @@
+"""A run's progress and time left, on standard error."""
+
+import logging
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 30
+SETTLING_SECONDS = 5  # the first steps are slow, and say little about the rest
+
+
+class ProgressDisplay:
+    """A bar on a terminal; elsewhere a line now and then."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        columns = BarColumn(bar_width=20), TaskProgressColumn(), TextColumn("{task.description}")
+        self.bar = Progress(
+            *columns, console=console, disable=not console.is_terminal, refresh_per_second=2, redirect_stdout=False
+        )
+        self.task = self.bar.add_task("starting", total=1)
+        self.first: tuple[float, float] | None = None
+        self.next_line = time.monotonic() + SETTLING_SECONDS
+
+    def __enter__(self) -> Self:
+        if not self.bar.disable:
+            self.bar.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def update(self, progress: float, status: str) -> None:
+        now, progress = time.monotonic(), min(progress, 1.0)
+        self.first = self.first or (now, progress)
+        began, progress_then = self.first
+        if progress > progress_then:
+            left = (now - began) * (1 - progress) / (progress - progress_then)
+            status = f"{timedelta(seconds=round(left))} left, {status}"
+        self.bar.update(self.task, completed=progress, description=status)
+        if self.bar.disable and now >= self.next_line:
+            logger.info("%3.0f%%, %s", 100 * progress, status)
+            self.next_line = now + SECONDS_BETWEEN_LINES
