@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tightbox.architectures import Architecture
+from tightbox.architectures import Architecture, PaperArchitecture, architecture_for
 
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.3
@@ -33,3 +33,10 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     preprocessing: Preprocessing
     threshold: float = DEFAULT_THRESHOLD
     tile: int | None = None  # side of a tile in the image's own pixels, for a model trained on tiles
+
+
+def default_preprocessing(name: str) -> Preprocessing:
+    """How the named model takes its images. The papers' models resize as MMDetection does."""
+    if isinstance(architecture_for(name), PaperArchitecture):
+        return Preprocessing(long_side=1333, short_side=800, antialias=False)
+    return Preprocessing(long_side=384)
