@@ -17,7 +17,27 @@ from tightbox.errors import TightboxError
 
 MAX_PIXELS = 250_000_000
 IMAGE_SUFFIXES = frozenset(
-    f".{name}" for name in "avif bmp dib gif jfif jp2 jpe jpeg jpg mpo pbm pgm png pnm ppm tif tiff webp".split()
+    f".{name}"
+    for name in [
+        "avif",
+        "bmp",
+        "dib",
+        "gif",
+        "jfif",
+        "jp2",
+        "jpe",
+        "jpeg",
+        "jpg",
+        "mpo",
+        "pbm",
+        "pgm",
+        "png",
+        "pnm",
+        "ppm",
+        "tif",
+        "tiff",
+        "webp",
+    ]
 )
 _DECODERS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"})

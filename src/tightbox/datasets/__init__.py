@@ -1,6 +1,7 @@
 """Read, check, divide and convert detection datasets. Nothing here needs torch."""
 
 from tightbox.datasets.checking import check_dataset, require_trainable
+from tightbox.datasets.converting import convert_dataset
 from tightbox.datasets.dataset import Dataset, Objects, Problem, Sample, Split
 from tightbox.datasets.reading import read_dataset
 from tightbox.datasets.report import Report
@@ -14,6 +15,7 @@ __all__ = [
     "Sample",
     "Split",
     "check_dataset",
+    "convert_dataset",
     "evaluation_split",
     "hold_out",
     "read_dataset",

@@ -44,7 +44,7 @@ def _settle_splits(draft: Draft) -> dict[str, list[int]]:
     default = "train" if named else layout.split_called(os.path.basename(tree.root)) or "train"
     is_divided = "train" in named and len(named) > 1
     members: dict[str, list[int]] = {name: [] for name in SPLIT_NAMES}
-    sources: dict[str, dict[str, str]] = {name: {} for name in SPLIT_NAMES}
+    firsts: dict[str, dict[str, int]] = {name: {} for name in SPLIT_NAMES}
     for position, entry in enumerate(entries):
         if entry.split is None:
             if entry.path in placed:  # a file of all labels, lying beside the files that it was divided into
@@ -53,11 +53,12 @@ def _settle_splits(draft: Draft) -> dict[str, list[int]]:
                 draft.notice("image in no split", entry.path, "is labelled but in none of the splits, so was left out")
                 continue
             entry.split = default
-        first = sources[entry.split].setdefault(entry.path, entry.source)
-        if first == entry.source:
+        first = entries[firsts[entry.split].setdefault(entry.path, position)]
+        # COCO's tools take each id for an image, even where two have one file name.
+        if first is entry or (draft.scored_as_written and first.source == entry.source):
             members[entry.split].append(position)
         else:
-            message = f"is labelled in both {first} and {entry.source}; the first was used"
+            message = f"is labelled in {first.source} and again in {entry.source}; the first was used"
             draft.notice("labelled twice", entry.path, message, entry.split)
     return {name: positions for name, positions in members.items() if positions}
 

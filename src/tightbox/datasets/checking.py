@@ -3,16 +3,18 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightbox.datasets.dataset import Dataset, Problem, Split
+from tightbox.datasets.dataset import IMAGE_FAULTS, Dataset, Problem, Split
 from tightbox.datasets.duplicates import identical_files, look_alikes, thumbnail
 from tightbox.datasets.measuring import damaged_image
+from tightbox.datasets.preview import save_sheet
 from tightbox.datasets.reading import list_problems, read_dataset
 from tightbox.datasets.report import SMALL_SIDE, BoxSizes, Report, measure_boxes, summarise
 from tightbox.datasets.splitting import split_named
@@ -22,27 +24,42 @@ from tightbox.images import FilePath, read_image, verify_image
 logger = logging.getLogger(__name__)
 
 DEFAULT_SIZE = 640
-_IMAGE_FAULTS = ("missing image", "damaged image")
+
+Thumbnails = dict[str, dict[str, NDArray[np.uint8]]]  # by split and path
 
 
 def check_dataset(
-    data: Dataset | FilePath, *, size: int | None = None, splits: Collection[str] | None = None, **reading: Any
+    data: Dataset | FilePath,
+    *,
+    size: int | None = None,
+    splits: Collection[str] | None = None,
+    sheet: FilePath | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **reading: Any,
 ) -> Report:
-    """Decode every image and report all that is wrong. `size` is the long side that training will scale images to.
+    """Decode every image and report all that is wrong.
 
-    With a path, `reading` goes to `read_dataset`, and label files that cannot be read are listed, not raised.
+    Args:
+        data: With a path, `reading` goes to `read_dataset`, and labels that cannot be read are listed, not raised.
+        size: The long side that training will scale images to.
+        splits: Check only these.
+        sheet: Where to save a contact sheet with the boxes drawn.
+        progress: Called with the number of images done and their total.
     """
     dataset = data if isinstance(data, Dataset) else read_dataset(data, strict=False, **reading)
+    if sheet is not None and any(os.path.abspath(sheet) in split.paths for split in dataset.splits.values()):
+        raise TightboxError(f"{sheet} is one of the dataset's images. Choose another name for the contact sheet.")
     chosen = dict(split_named(dataset, name) for name in splits) if splits else dataset.splits
     problems = [problem for problem in dataset.problems if problem.split in (None, *chosen)]
-    faulty = {problem.file for problem in problems if problem.kind in _IMAGE_FAULTS}
-    thumbnails = {name: _decode_all(name, split, faulty, problems) for name, split in chosen.items()}
+    boxes = measure_boxes(next(iter(chosen.values())), DEFAULT_SIZE if size is None else size)
+    thumbnails = _decode_all(chosen, problems, progress)
     copies = _identical_images(chosen)
     problems += copies + _similar_images(thumbnails, {problem.file for problem in copies})
     problems += _class_problems(dataset, chosen)
-    boxes = measure_boxes(next(iter(chosen.values())), DEFAULT_SIZE if size is None else size)
     problems += _size_problems(dataset, boxes)
     problems.sort(key=lambda problem: (problem.severity, problem.kind))
+    if sheet is not None:
+        save_sheet(dataset, list(chosen.values()), problems, Path(sheet))
     counts = {name: summarise(split, dataset.names) for name, split in chosen.items()}
     return Report(dataset.format, str(dataset.root), dataset.names, dataset.category_ids, counts, boxes, problems)
 
@@ -58,9 +75,9 @@ def require_trainable(dataset: Dataset, train: Split, val: Split | None, size: i
     problems = [
         problem
         for problem in dataset.problems
-        if (problem.file in paths if problem.kind in _IMAGE_FAULTS else problem.split in (None, *used))
+        if (problem.file in paths if problem.kind in IMAGE_FAULTS else problem.split in (None, *used))
     ]
-    faulty = {problem.file for problem in problems if problem.kind in _IMAGE_FAULTS}
+    faulty = {problem.file for problem in problems if problem.kind in IMAGE_FAULTS}
     for path in (path for path in paths if path not in faulty):
         try:
             verify_image(path)
@@ -73,7 +90,7 @@ def require_trainable(dataset: Dataset, train: Split, val: Split | None, size: i
         problems += [problem for problem in _identical_images(chosen) if problem.kind == "image in two splits"]
     if size is not None:
         problems += _size_problems(dataset, measure_boxes(train, size))
-    log_notices(problem for problem in problems if problem.kind != "several formats")
+    log_notices(problems)
 
 
 def log_notices(problems: Iterable[Problem]) -> None:
@@ -81,6 +98,7 @@ def log_notices(problems: Iterable[Problem]) -> None:
     by_kind = defaultdict(list)
     for problem in problems:
         by_kind[problem.kind].append(problem)
+    by_kind.pop("several formats", None)  # reading has said so
     for first, *others in by_kind.values():
         more = f" ({len(others):,} more like it; `tightbox check` lists them)" if others else ""
         logger.warning("%s%s", first, more)
@@ -90,17 +108,30 @@ def _shares_images(split: Split, others: Iterable[Split]) -> bool:
     return any(len(other) and other.encoded_paths[0] in split.encoded_paths for other in others)
 
 
-def _decode_all(name: str, split: Split, faulty: set[str], problems: list[Problem]) -> dict[str, NDArray[np.uint8]]:
-    def decode(path: str) -> NDArray[np.uint8] | None:
+def _decode_all(
+    splits: Mapping[str, Split], problems: list[Problem], progress: Callable[[int, int], None] | None
+) -> Thumbnails:
+    """Add a problem for each image that does not decode, and return the others' thumbnails."""
+
+    def decode(path: str) -> NDArray[np.uint8] | TightboxError:
         try:
             return thumbnail(read_image(path))
         except TightboxError as error:
-            problems.append(damaged_image(path, error, name))
-            return None
+            return error
 
-    paths = [path for path in split.paths if path not in faulty]
+    faulty = {problem.file for problem in problems if problem.kind in IMAGE_FAULTS}
+    images = [(name, path) for name, split in splits.items() for path in split.paths if path not in faulty]
+    thumbnails: Thumbnails = {name: {} for name in splits}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return {path: small for path, small in zip(paths, pool.map(decode, paths), strict=True) if small is not None}
+        for done, result in enumerate(pool.map(decode, [path for _, path in images])):
+            name, path = images[done]
+            if isinstance(result, TightboxError):
+                problems.append(damaged_image(path, result, name))
+            else:
+                thumbnails[name][path] = result
+            if progress:
+                progress(done + 1, len(images))
+    return thumbnails
 
 
 def _identical_images(splits: Mapping[str, Split]) -> list[Problem]:
@@ -118,7 +149,7 @@ def _identical_images(splits: Mapping[str, Split]) -> list[Problem]:
     return problems
 
 
-def _similar_images(thumbnails: dict[str, dict[str, NDArray[np.uint8]]], reported: set[str]) -> list[Problem]:
+def _similar_images(thumbnails: Thumbnails, reported: set[str]) -> list[Problem]:
     filled = [(name, list(small), np.stack(list(small.values()))) for name, small in thumbnails.items() if small]
     problems = []
     for position, (name, paths, queries) in enumerate(filled):

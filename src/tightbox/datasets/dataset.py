@@ -11,6 +11,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 SPLIT_NAMES = ("train", "val", "test")
+IMAGE_FAULTS = ("missing image", "damaged image")  # kinds of problem whose `file` is an image that cannot be used
 
 
 class Problem(Struct, frozen=True, gc=False):

@@ -41,7 +41,7 @@ def read_dataset(
     files, others = find_label_files(draft.tree)
     chosen = choose_format(draft.tree, files, others, format)
     if len(files) > 1 and format is None:
-        message = f"holds {' and '.join(files)} labels; the {chosen} labels were read"
+        message = f"holds labels in several formats ({', '.join(files)}); the {chosen} labels were read"
         logger.info("%s %s.", path, message)
         draft.notice("several formats", draft.tree.root, message)
     _note_passed_over(draft, files[chosen], others)

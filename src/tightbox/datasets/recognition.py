@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from tightbox.datasets import layout
 from tightbox.datasets.formats import FORMATS, table, voc, yolo
+from tightbox.datasets.formats.yolo_config import is_config
 from tightbox.datasets.parsing import read_json, read_xml
 from tightbox.datasets.tree import Tree
 from tightbox.errors import TightboxError
@@ -22,6 +23,7 @@ def find_label_files(tree: Tree) -> tuple[dict[str, list[str]], list[str]]:
         found[_format_of(path)].append(path)
     if tree.main_file is None or None in found:
         found["yolo"] = yolo.find_files(tree)
+        found[None] = [path for path in found[None] if path not in found["yolo"][:1]]
     for name in _ONE_FILE_AN_IMAGE:
         # A file that is named for an image and lies among label files is a damaged one of those.
         kinds = {(os.path.dirname(path), path[-4:].lower()) for path in found[name]}
@@ -57,8 +59,8 @@ def explain_unrecognised(path: str) -> None:
 
 
 def _is_divided(tree: Tree, name: str, files: list[str]) -> bool:
-    if name == "yolo" and yolo.is_config(files[0]):
-        return True
+    if name == "yolo" and is_config(files[0]):
+        return yolo.is_divided(tree, files[0])
     splits = {
         tree.split_of_folder(p) if name in (*_ONE_FILE_AN_IMAGE, "yolo") else tree.split_of_file(p) for p in files
     }
@@ -76,7 +78,7 @@ def _format_of(path: str) -> str | None:
         return "voc" if root else None
     if text.startswith(("{", "[")) and not path.lower().endswith((".csv", ".tsv")):
         return _format_of_json(text)
-    if "region_shape_attributes" in text:
+    if "region_shape_attributes" in text.lower():
         return "via"
     return "csv" if path.lower().endswith((".csv", ".tsv")) and table.looks_like_labels(text) else None
 

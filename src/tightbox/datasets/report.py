@@ -53,14 +53,14 @@ class Report(Struct, frozen=True):
     def notices(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "notice"]
 
-    def to_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         content = msgspec.structs.asdict(self)
         content["splits"] = {name: msgspec.structs.asdict(counts) for name, counts in self.splits.items()}
         content["box_sizes"] = self.box_sizes and msgspec.structs.asdict(self.box_sizes)
         content["problems"] = [msgspec.structs.asdict(problem) for problem in self.problems]
         return {"errors": len(self.errors), "notices": len(self.notices), **content}
 
-    def to_text(self, limit: int | None = 10) -> str:
+    def as_text(self, limit: int | None = 10) -> str:
         """With at most `limit` problems of each kind."""
         lines = [f"{self.root}: {self.format}, {_plural(len(self.names), 'class', 'classes')}", "", *self._table()]
         if sizes := self.box_sizes:
@@ -83,6 +83,9 @@ class Report(Struct, frozen=True):
         ]
         # Names come from label files, and must not be able to steer a terminal.
         return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+
+    def __str__(self) -> str:
+        return self.as_text()
 
     def _table(self) -> list[str]:
         totals = ["images", "empty_images", "boxes", "crowd_boxes"]

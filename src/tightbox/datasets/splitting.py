@@ -61,13 +61,18 @@ def evaluation_split(
         chosen, split = split_named(dataset, name or labelled or next(iter(dataset.splits)))
         if name is None and chosen != "val":
             logger.info("There is no labelled val split: scoring the %s split.", chosen)
-    # Boxes that are still fractions would match nothing, and give a wrong score without a word.
+    require_sizes(split)
+    return chosen, split
+
+
+def require_sizes(split: Split) -> None:
+    """Refuse boxes that are still fractions. Taken for pixels, they would be wrong without a word."""
     for position in np.flatnonzero((split.sizes == 1).all(1) & (split.counts > 0)):
         if (sample := split[position]).objects.exact_boxes.max() <= 1:
             raise TightboxError(
-                f"{sample.path} is missing or damaged, and its labels do not give its size. Restore it."
+                f"{sample.path} is missing or damaged, and its labels do not give its size. "
+                "Restore it, or name the folder of the images with --images."
             )
-    return chosen, split
 
 
 def split_named(dataset: Dataset, name: str) -> tuple[str, Split]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tightbox.datasets import layout
+from tightbox.datasets.dataset import SPLIT_NAMES
 from tightbox.datasets.parsing import LabelError
 from tightbox.errors import TightboxError
 from tightbox.images import is_image_name, walk
@@ -37,7 +38,7 @@ class Tree:
         self._image_root = os.path.abspath(images) if images else None
         self._prefix = os.path.join(self.root, "")
         self._images: dict[str, dict[str, list[str]]] = {}
-        self._likely: dict[tuple[str, str], list[str]] = {}
+        self._likely: dict[tuple[str, str, str | None], list[str]] = {}
 
     @cached_property
     def folders(self) -> dict[str, list[str]]:
@@ -75,23 +76,48 @@ class Tree:
     def has_image_for(self, label_file: str) -> bool:
         return name_key(layout.stem_of(label_file) + ".jpg") in self._folders_by_key
 
-    def locate(self, reference: str, label_file: str, *, one_image: bool = False) -> tuple[str, bool]:
-        """The image that a label file calls `reference`, and whether it is there. If not, where it was expected.
+    def locate(self, reference: str, label_file: str, split: str | None = None) -> tuple[str, bool]:
+        """The image that a file of many images' labels calls `reference`, and whether it is there.
 
-        `one_image` says that the label file is named for its image, and not for a split.
+        If it is not, the path is where it was expected. `split` is that of a row, in a file of several splits.
         """
+        return self._locate(reference, label_file, label_file, split)
+
+    def _locate(self, reference: str, label_file: str, origin: str, split: str | None = None) -> tuple[str, bool]:
+        """`origin` is the label file, or its folder and a separator where the file's name tells nothing."""
         written, _, name = native(reference).rpartition(os.sep)
         key = name_key(name)
-        origin = label_file.rpartition(os.sep)[0] + os.sep if one_image else label_file
-        if (likely := self._likely.get((origin, written))) is None:
-            likely = self._likely[origin, written] = self._likely_folders(written, origin)
+        if (likely := self._likely.get((origin, written, split))) is None:
+            likely = self._likely[origin, written, split] = self._likely_folders(written, origin)
         for folder in likely:
             if names := self.images_in(folder).get(key):
                 return folder + os.sep + _closest_name(names, name), True
-        if key in self._folders_by_key and (best := self._best_folder(key, written, origin, label_file)):
-            likely.append(best)
-            return best + os.sep + _closest_name(self.images_in(best)[key], name), True
+        if key in self._folders_by_key:
+            best = self._best_folders(key, written, origin, split)
+            if len(best) > 1:
+                cause = f"both {best[0]} and {best[1]} hold an image called {name}. Choose a folder with --images."
+                raise LabelError(label_file, cause)
+            if best:
+                likely += best
+                return best[0] + os.sep + _closest_name(self.images_in(best[0])[key], name), True
         return likely[0] + os.sep + name, False
+
+    def locate_own(self, label_file: str, written: str) -> tuple[str, bool]:
+        """The image of a label file that has only one: by the file's own name, since the name `written` inside it goes
+        stale when files are renamed, and failing that by the written one."""
+        stem, (folder, _, name) = layout.stem_of(label_file), native(written).rpartition(os.sep)
+        origin = label_file.rpartition(os.sep)[0] + os.sep
+        suffix = "" if is_image_name(stem) else name[name.rfind(".") :] if is_image_name(name) else ".jpg"
+        place = self._locate(stem + suffix, label_file, origin)
+        if place[1] or not name:
+            return place
+        other = self._locate(name if os.path.isabs(folder) else written, label_file, origin)
+        # An image that has a label file of its own is not this one's.
+        own_label = layout.stem_of(name) + label_file[label_file.rfind(".") :]
+        is_taken = own_label != os.path.basename(label_file) and any(
+            os.path.exists(os.path.join(os.path.dirname(path), own_label)) for path in (label_file, other[0])
+        )
+        return other if other[1] and not is_taken else place
 
     def _likely_folders(self, written: str, origin: str) -> list[str]:
         """Where the reference leads as it is written. The first is where a missing image is said to belong."""
@@ -100,27 +126,32 @@ class Tree:
         bases = [beside, os.path.join(self.root, twin)]
         if written:
             bases += [self.root, os.path.dirname(beside)]
-        if not origin.endswith(os.sep) and not self.split_of_folder(origin):
-            bases.insert(0, self.root if written else beside)
+        if self._is_bare(origin):
+            bases.insert(0, self.root)
         bases = [self._image_root] if self._image_root else bases
         return list(dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases))
 
-    def _best_folder(self, key: str, written: str, origin: str, label_file: str) -> str | None:
-        """Of the folders with an image of this name, the one whose path has most in common with the label's."""
+    def _is_bare(self, label_file: str) -> bool:
+        """Whether a file of many images' labels has neither images around it nor a folder that names its split."""
+        if label_file.endswith(os.sep) or self.split_of_folder(label_file) or self.main_file:
+            return False
+        home = os.path.dirname(label_file) + os.sep
+        return not any((folder + os.sep).startswith(home) for folder in self._folder_words)
+
+    def _best_folders(self, key: str, written: str, origin: str, split: str | None) -> list[str]:
+        """Of the folders with an image of this name, those whose path has most in common with the label's."""
         wanted = layout.telling_words(written) | layout.telling_words(self.relative(os.path.dirname(origin)))
         if not origin.endswith(os.sep):
-            wanted |= {*layout.stem_of(origin).lower().split("_"), self.split_of_file(origin) or ""}
+            wanted |= {*layout.stem_of(origin).lower().split("_"), split or self.split_of_file(origin) or ""}
         words = self._folder_words
-        fit = {folder: (len(words[folder] & wanted), -len(words[folder])) for folder in self._folders_by_key[key]}
-        best, *others = sorted(fit, key=fit.__getitem__, reverse=True)
-        # train/1.jpg must not stand in for a missing val/1.jpg.
-        if fit[best][0] < len(wanted & self._all_words) and any(len(w & wanted) > fit[best][0] for w in words.values()):
-            return None
-        if others and fit[others[0]] == fit[best]:
-            raise LabelError(
-                label_file, f"both {best} and {others[0]} hold an image called {key}. Choose a folder with --images."
-            )
-        return best
+        # train/1.jpg must not stand in for a missing val/1.jpg, nor one video's frame for another's.
+        foreign = set(SPLIT_NAMES) - wanted if self.split_of_folder(origin) else set()
+        candidates = [folder for folder in self._folders_by_key[key] if not words[folder] & foreign]
+        fit = {folder: (len(words[folder] & wanted), -len(words[folder])) for folder in candidates}
+        best = max(fit.values(), default=(0, 0))
+        if best[0] < len(wanted & self._all_words) and any(len(own & wanted) > best[0] for own in words.values()):
+            return []
+        return [folder for folder in candidates if fit[folder] == best]
 
     @cached_property
     def _folder_words(self) -> dict[str, frozenset[str]]:
@@ -130,10 +161,11 @@ class Tree:
             base, folders = self._image_root, _list_folders(self._image_root, 64)
         elif not any(is_image_name(name) for names in folders.values() for name in names):
             base, folders = os.path.dirname(self.root), {}
+            is_split = layout.split_called(os.path.basename(self.root))
             for name in sorted(os.listdir(base)) if os.access(base, os.R_OK) else []:
-                neighbour = os.path.join(base, name)
-                if (name.lower() in layout.IMAGE_FOLDERS or layout.split_called(name)) and os.path.isdir(neighbour):
-                    folders |= _list_folders(neighbour, _DEPTH_BESIDE_A_FILE)
+                is_promising = name.lower() in layout.IMAGE_FOLDERS or (layout.split_called(name) and not is_split)
+                if is_promising and os.path.isdir(os.path.join(base, name)):
+                    folders |= _list_folders(os.path.join(base, name), _DEPTH_BESIDE_A_FILE)
         holding = [folder for folder, names in folders.items() if any(map(is_image_name, names))]
         return {folder: layout.telling_words(folder[len(base) :]) for folder in holding}
 

@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import itemgetter
 
 from tightbox.datasets import layout
 from tightbox.datasets.draft import MAX_FRACTION, UNNAMED_CLASS, Draft
 from tightbox.datasets.parsing import LabelError, is_true, read_text
+from tightbox.datasets.shapes import Box
 from tightbox.images import is_image_name
 
 _SIDES = ("left", "top", "right", "bottom")
@@ -40,10 +42,9 @@ def looks_like_labels(text: str) -> bool:
 
 
 def read(draft: Draft, files: list[str]) -> None:
-    names = _open_images_names(draft)
     for path in files:
         with draft.collecting_errors():
-            _read_file(draft, path, names)
+            _read_file(draft, path)
 
 
 def numbered_rows(path: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -141,45 +142,74 @@ class _Numbers:
                 raise LabelError(self.path, f"{cause}. Save the numbers without thousands separators.")
 
 
-def _read_file(draft: Draft, path: str, names: dict[str, str]) -> None:
+def _read_file(draft: Draft, path: str) -> None:
     text = read_text(path)
     if (found := _find_header(text)) is None:
         raise LabelError(path, "has no header with the columns filename, class, xmin, ymin, xmax and ymax.")
     delimiter, header_line, header = found
-    columns = _settle_columns(draft, path, header)
-    numbers = _Numbers(path, "," if delimiter == "," else ",.")
-    has_corners = "right" in columns and "bottom" in columns
-    sides = [columns[role] for role in (_SIDES if has_corners else ("left", "top", "box width", "box height"))]
-    images: dict[tuple[str, str], int] = {}
-    largest, has_fractions = (0.0, 0), False
-    for line, row in numbered_rows(path, text, delimiter):
-        if line <= header_line or row == header or (row[0].startswith("#") and not "".join(row[1:]).strip()):
-            continue
-        if len(row) != len(header):
-            row = _fit_row(path, line, row, len(header))
-        key = row[columns["image"]].strip(), row[columns["split"]] if "split" in columns else ""
-        if key not in images:
-            images[key] = _add_image(draft, path, line, row, columns, numbers)
-        if not any(row[side].strip() for side in sides):
-            continue  # an image without objects
-        left, top, right, bottom = box = [numbers.parse(row[side], line) for side in sides]
-        if max(box) > largest[0]:
-            largest = max(box), line
-        has_fractions = has_fractions or any(side % 1 for side in box)
-        if not (name := row[columns["class"]].strip() if "class" in columns else UNNAMED_CLASS):
-            raise LabelError(path, f"line {line} has a box but no class.")
-        corners = (left, top, right, bottom) if has_corners else (left, top, left + right, top + bottom)
-        draft.add_box(
-            images[key], names.get(name, name), corners, "crowd" in columns and is_true(row[columns["crowd"]])
-        )
     is_open_images = {"imageid", "labelname"} <= set(map(_normal, header))
-    if largest[0] <= MAX_FRACTION and (has_fractions or is_open_images):
-        for image in images.values():
+    numbers = _Numbers(path, "," if delimiter == "," else ",.")
+    names = _open_images_names(draft) if is_open_images else {}
+    table = _Table(draft, path, _settle_columns(draft, path, header), numbers, names)
+    for line, row in numbered_rows(path, text, delimiter):
+        is_comment = row[0].startswith("#") and not is_image_name(row[0]) and not "".join(row[1:]).strip()
+        if line > header_line and row != header and not is_comment:
+            table.add_row(line, row if len(row) == len(header) else _fit_row(path, line, row, len(header)))
+    if table.largest <= MAX_FRACTION and (table.has_fractions or is_open_images):
+        for image in table.images.values():
             draft.entries[image].fractions = True
     elif is_open_images:
-        raise LabelError(path, f"line {largest[1]} looks like pixels, but Open Images needs fractions of the image.")
+        raise LabelError(path, f"has the coordinate {table.largest:g}, but Open Images needs fractions of the image.")
     else:
         numbers.refuse_doubts()
+
+
+class _Table:
+    """Adds one file's rows to a draft."""
+
+    def __init__(
+        self, draft: Draft, path: str, columns: dict[str, int], numbers: _Numbers, names: dict[str, str]
+    ) -> None:
+        self.images: dict[tuple[str, str], int] = {}
+        self.largest, self.has_fractions = 0.0, False
+        self._draft, self._path, self._columns, self._parse, self._names = draft, path, columns, numbers.parse, names
+        self._split = draft.tree.split_of_file(path)
+        self._has_corners = "right" in columns and "bottom" in columns
+        roles = _SIDES if self._has_corners else ("left", "top", "box width", "box height")
+        self._sides = itemgetter(*(columns[role] for role in roles))
+        self._by_path: dict[tuple[str, str | None], int] = {}
+
+    def add_row(self, line: int, row: list[str]) -> None:
+        columns, cells = self._columns, self._sides(row)
+        box = self._box(line, cells) if "".join(cells).strip() else None  # None: an image without objects
+        key = row[columns["image"]], row[columns["split"]] if "split" in columns else ""
+        if key not in self.images:
+            self.images[key] = self._add_image(line, {role: row[at].strip() for role, at in columns.items()}, box)
+        if box:
+            if not (name := row[columns["class"]].strip() if "class" in columns else UNNAMED_CLASS):
+                raise LabelError(self._path, f"line {line} has a box but no class.")
+            crowd = "crowd" in columns and is_true(row[columns["crowd"]])
+            self._draft.add_box(self.images[key], self._names.get(name, name), box, crowd)
+
+    def _box(self, line: int, cells: tuple[str, ...]) -> Box:
+        left, top, right, bottom = [self._parse(cell, line) for cell in cells]
+        self.largest = max(self.largest, left, top, right, bottom)
+        self.has_fractions |= bool(left % 1 or top % 1 or right % 1 or bottom % 1)
+        return (left, top, right, bottom) if self._has_corners else (left, top, left + right, top + bottom)
+
+    def _add_image(self, line: int, cells: dict[str, str], box: Box | None) -> int:
+        if not cells["image"] or "\n" in cells["image"]:
+            raise LabelError(self._path, f"line {line} names no image.")
+        split = self._split
+        if cells.get("split") and (split := layout.split_called(cells["split"])) is None:
+            raise LabelError(self._path, f"line {line} has the split {cells['split']!r}. Use train, val or test.")
+        height, width = (self._parse(cells.get(side) or "0", line) for side in ("height", "width"))
+        if box and box[0] + box[1] > 2 and abs(box[2] - box[0] - width) <= 1 and abs(box[3] - box[1] - height) <= 1:
+            height = width = 0  # this table's width and height are the box's, not the image's
+        place = self._draft.tree.locate(cells["image"], self._path, split=split)
+        if (place[0], split) not in self._by_path:  # rows may spell one image in two ways
+            self._by_path[place[0], split] = self._draft.add_image(place, self._path, split, (height, width))
+        return self._by_path[place[0], split]
 
 
 def _fit_row(path: str, line: int, row: list[str], length: int) -> list[str]:
@@ -187,29 +217,6 @@ def _fit_row(path: str, line: int, row: list[str], length: int) -> list[str]:
         cause = f"line {line} has {len(row)} cells under a header of {length}"
         raise LabelError(path, f"{cause}. Put quotes around names and numbers that hold the separator.")
     return (row + [""] * length)[:length]
-
-
-def _add_image(draft: Draft, path: str, line: int, row: list[str], columns: dict[str, int], numbers: _Numbers) -> int:
-    cells = {role: row[column].strip() for role, column in columns.items()}
-    if not cells["image"] or "\n" in cells["image"]:
-        raise LabelError(path, f"line {line} names no image.")
-    split = draft.tree.split_of_file(path)
-    if cells.get("split") and (split := layout.split_called(cells["split"])) is None:
-        raise LabelError(path, f"line {line} has the split {cells['split']!r}. Use train, val or test.")
-    height, width = (numbers.parse(cells.get(side) or "0", line) for side in ("height", "width"))
-    if "right" in columns and _is_box_size(row, columns, numbers, line, (width, height)):
-        height = width = 0
-    return draft.add_image(draft.tree.locate(cells["image"], path), path, split, (height, width))
-
-
-def _is_box_size(
-    row: list[str], columns: dict[str, int], numbers: _Numbers, line: int, size: tuple[float, float]
-) -> bool:
-    """Whether `width` and `height` describe the box, as they do in some tables, and not the image."""
-    if not all(side in columns and row[columns[side]].strip() for side in _SIDES):
-        return False
-    left, top, right, bottom = (numbers.parse(row[columns[side]], line) for side in _SIDES)
-    return abs(right - left - size[0]) <= 1 and abs(bottom - top - size[1]) <= 1 and left + top > 2
 
 
 def _open_images_names(draft: Draft) -> dict[str, str]:

@@ -9,7 +9,6 @@ from tightbox.datasets.draft import Draft
 from tightbox.datasets.parsing import LabelError, is_true, parse_number, read_lines, read_xml
 from tightbox.datasets.shapes import Box, points_extent, rectangle_extent, turned_extent
 from tightbox.datasets.tree import Tree, name_key, native
-from tightbox.images import is_image_name
 
 
 def split_lists(tree: Tree) -> list[str]:
@@ -94,7 +93,7 @@ def _read_file(draft: Draft, path: str, split: str | None) -> None:
         height, width = float(size["height"]), float(size["width"])
     except (KeyError, ValueError):
         height = width = 0
-    place = _locate(draft.tree, path, _texts(root).get("filename", ""))
+    place = draft.tree.locate_own(path, _texts(root).get("filename", ""))
     image = draft.add_image(place, path, split, (height, width))
     for element in (child for child in root if child.tag.lower() == "object"):
         fields = _texts(element)
@@ -103,22 +102,6 @@ def _read_file(draft: Draft, path: str, split: str | None) -> None:
         if (box := _read_box(path, _children(element), draft.voc_origin)) is None:
             raise LabelError(path, f"the <object> {fields.get('name', '')!r} has no <bndbox>.")
         draft.add_box(image, fields.get("name", ""), box, is_true(fields.get("difficult")))
-
-
-def _locate(tree: Tree, path: str, filename: str) -> tuple[str, bool]:
-    """By the XML's own name, since <filename> goes stale when files are renamed. Failing that, by <filename>."""
-    stem, filename = layout.stem_of(path), native(filename).rpartition(os.sep)[2]
-    suffix = os.path.splitext(filename)[1] if is_image_name(filename) else ".jpg"
-    place = tree.locate(stem if is_image_name(stem) else stem + suffix, path, one_image=True)
-    if place[1] or not filename:
-        return place
-    other = tree.locate(filename, path, one_image=True)
-    # An image that has its own XML file is not this one's.
-    has_own = any(
-        os.path.exists(os.path.join(folder, layout.stem_of(other[0]) + path[-4:]))
-        for folder in (os.path.dirname(path), os.path.dirname(other[0]))
-    )
-    return other if other[1] and not has_own else place
 
 
 def _read_box(path: str, parts: dict[str, Element], origin: int) -> Box | None:

@@ -1,0 +1,105 @@
+"""Write a dataset in another format, into a folder of its own."""
+
+import logging
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tightbox.datasets.checking import log_notices
+from tightbox.datasets.dataset import IMAGE_FAULTS, Dataset
+from tightbox.datasets.reading import list_problems, read_dataset
+from tightbox.datasets.splitting import require_sizes
+from tightbox.datasets.tree import name_key
+from tightbox.datasets.writing import WRITERS, FileNames
+from tightbox.errors import TightboxError
+from tightbox.images import FilePath, is_image_name
+
+logger = logging.getLogger(__name__)
+
+_UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]|^[.\s#]|[.\s]$')
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # devices on Windows
+_MAX_STEM_BYTES = 200
+
+
+def convert_dataset(
+    data: Dataset | FilePath, to: str, out: FilePath, *, copy_images: bool = True, voc_origin: int = 0, **reading: Any
+) -> Path:
+    """Write the mended labels as `coco`, `yolo` or `voc`, with copies of the images, to a new or empty folder.
+
+    `voc_origin` holds for the VOC files that are read and for those that are written. With a path, `reading` goes to
+    `read_dataset`.
+    """
+    if (writer := WRITERS.get(to.lower())) is None:
+        raise TightboxError(f"Cannot convert to {to!r}. Choose from {', '.join(WRITERS)}.")
+    folder = Path(out).expanduser()
+    _require_free(folder, data.root if isinstance(data, Dataset) else Path(data).expanduser())
+    dataset = data if isinstance(data, Dataset) else read_dataset(data, voc_origin=voc_origin, **reading)
+    _check_losses(dataset, to.lower())
+    names = _file_names(dataset, apart="{split}" in writer.image_folder)
+    existed = folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        writer.write(dataset, names, folder, voc_origin)
+        if copy_images:
+            _copy_images(dataset, names, folder, writer.image_folder)
+    except BaseException as error:  # half a dataset would pass for a whole one
+        for leftover in folder.iterdir() if existed else [folder]:
+            leftover.unlink() if leftover.is_file() else shutil.rmtree(leftover, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise TightboxError(f"{error.filename or folder}: {error.strerror}. Nothing was written.") from error
+        raise
+    return folder
+
+
+def _require_free(out: Path, source: Path) -> None:
+    if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
+        raise TightboxError(f"{out} lies inside the dataset, which is never written to. Choose a folder outside it.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise TightboxError(f"{out} is there already and is not an empty folder. Choose a new one.")
+
+
+def _check_losses(dataset: Dataset, to: str) -> None:
+    if errors := [p for p in dataset.problems if p.severity == "error" and p.kind not in IMAGE_FAULTS]:
+        raise TightboxError(list_problems(errors))
+    for split in dataset.splits.values() if to != "yolo" else []:
+        require_sizes(split)
+    log_notices(dataset.problems)
+    if to == "yolo" and (crowd := sum(int(split.crowd.sum()) for split in dataset.splits.values())):
+        logger.warning("YOLO cannot mark boxes as crowd or difficult, so %d such boxes were left out.", crowd)
+    if to == "voc" and len(set(dataset.names)) < len(dataset.names):
+        logger.warning("VOC knows classes by name alone, so those that share a name were merged.")
+
+
+def _file_names(dataset: Dataset, apart: bool) -> FileNames:
+    """A plain name for each image, unique in any letter case within its split or, unless `apart`, in all."""
+    names: FileNames = {}
+    taken: dict[str, int] = {}
+    renamed = 0
+    for split_name, split in dataset.splits.items():
+        taken, names[split_name] = {} if apart else taken, []
+        for original in map(os.path.basename, split.paths):
+            stem, suffix = os.path.splitext(original) if is_image_name(original) else (original, ".jpg")
+            stem = _UNSAFE.sub("_", _UNSAFE.sub("_", stem).encode()[:_MAX_STEM_BYTES].decode(errors="ignore"))
+            stem = f"_{stem}" if not stem or _RESERVED.fullmatch(stem) else stem
+            name, first = stem + suffix, name_key(stem + suffix)
+            while name_key(name) in taken:
+                taken[first] += 1
+                name = f"{stem}_{taken[first]}{suffix}"
+            taken[name_key(name)] = 1
+            names[split_name].append(name)
+            renamed += name != original
+    if renamed:
+        logger.warning("%d images were renamed, since their names clash or are not plain image names.", renamed)
+    return names
+
+
+def _copy_images(dataset: Dataset, names: FileNames, out: Path, image_folder: str) -> None:
+    faulty = {problem.file for problem in dataset.problems if problem.kind in IMAGE_FAULTS}
+    for split_name, split in dataset.splits.items():
+        folder = out / image_folder.format(split=split_name)
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, name in zip(split.paths, names[split_name], strict=True):
+            if path not in faulty:
+                shutil.copyfile(path, folder / name)
