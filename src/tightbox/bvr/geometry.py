@@ -5,6 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def sine_embedding(values: Tensor, frequencies: int) -> Tensor:
+    """Map [...] values to [..., 2 * frequencies] sines and cosines."""
+    angles = values[..., None] * 1000 ** (-torch.arange(frequencies, device=values.device) / frequencies)
+    return torch.cat([angles.sin(), angles.cos()], -1)
+
+
 class GeometryNetwork(nn.Module):
     """A sine embedding of a displacement (u, v), then two layers that give one value for each head."""
 
@@ -18,9 +24,7 @@ class GeometryNetwork(nn.Module):
 
     def embed(self, coordinates: Tensor) -> Tensor:
         """Map [...] coordinates on one axis to [..., width / 2] sines and cosines."""
-        quarter = self.hidden.in_features // 4
-        angles = coordinates[..., None] * 1000 ** (-torch.arange(quarter, device=coordinates.device) / quarter)
-        return torch.cat([angles.sin(), angles.cos()], -1)
+        return sine_embedding(coordinates, self.hidden.in_features // 4)
 
     def forward(self, u: Tensor, v: Tensor) -> Tensor:
         """Broadcast u and v to [..., heads]. The first layer is a(u) + b(v), so a map never builds its embedding."""
@@ -32,13 +36,18 @@ class GeometryNetwork(nn.Module):
 class SharedMap(nn.Module):
     """Looks displacements up in one map of (size + 1) x (size + 1) nodes, clamped at its border."""
 
-    def __init__(self, width: int, heads: int, size: int) -> None:
+    fixed: Tensor | None
+
+    def __init__(self, width: int, heads: int, size: int, log: bool = True) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.log = size, log
+        self.register_buffer("fixed", None, persistent=False)
         self.network = GeometryNetwork(width, heads)
 
     def values(self) -> Tensor:
         """The [heads, size + 1, size + 1] map; rows are v and columns are u."""
+        if self.fixed is not None:
+            return self.fixed
         nodes = torch.arange(self.size + 1, device=self.network.hidden.weight.device) - self.size / 2
         return self.network(nodes[None, :], nodes[:, None]).permute(2, 0, 1)
 
@@ -49,4 +58,31 @@ class SharedMap(nn.Module):
             # Without aligned corners this stretches by (size + 1) / size, as the release's checkpoints expect.
             points = displacements * (2 / self.size)
             found = functional.grid_sample(values, points, padding_mode="border", align_corners=False)
-            return found.clamp(min=1e-6).log()
+            return as_log_weight(found) if self.log else found
+
+
+class DirectGeometry(nn.Module):
+    """Runs the network on every displacement. It takes and gives what `SharedMap` does."""
+
+    def __init__(self, width: int, heads: int, log: bool) -> None:
+        super().__init__()
+        self.log = log
+        self.network = GeometryNetwork(width, heads)
+
+    def forward(self, displacements: Tensor) -> Tensor:
+        with torch.autocast(displacements.device.type, enabled=False):
+            found = self.network(*displacements.unbind(-1)).permute(0, 3, 1, 2)
+            return as_log_weight(found) if self.log else found
+
+
+def as_log_weight(term: Tensor) -> Tensor:
+    """Make the term a factor on the attention's weights, as relation networks and the release do."""
+    return term.clamp(min=1e-6).log()
+
+
+@torch.no_grad()
+def fix_maps_for_good(network: nn.Module) -> None:
+    """Compute each shared map once, for inference. The network can no longer be trained."""
+    for part in network.modules():
+        if isinstance(part, SharedMap):
+            part.fixed = part.values()

@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from tightbox.nn.boxes import centers, contains, extents
 from tightbox.nn.detector import Targets
 from tightbox.nn.grid import Grid
-from tightbox.nn.losses import normalizer, one_class_each
+from tightbox.nn.layers import predictor
+from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each
 from tightbox.nn.matchers import by_images
 
 POINT_TYPES = 3
@@ -27,6 +28,31 @@ class PointTargets(NamedTuple):
     offsets: Tensor  # [B, T, N, 2]
     positive: Tensor  # [B, T, N]
     ignored: Tensor  # [B, T, N]
+
+
+class PointWeights(NamedTuple):
+    score: float
+    offset: float
+
+    def apply(self, score: Tensor, offset: Tensor) -> dict[str, Tensor]:
+        return {"point_score": score * self.score, "point_offset": offset * self.offset}
+
+
+NO_POINTS = PointWeights(0.0, 0.0)
+
+
+def point_predictor(width: int, classes: int, kernel: int) -> nn.Conv2d:
+    """One convolution that gives, for each type in turn, its scores and then its offsets."""
+    conv = predictor(width, POINT_TYPES * (classes + 2), kernel=kernel)
+    conv.bias = nn.Parameter(torch.tensor([RARE_LOGIT] * classes + [0, 0]).tile(POINT_TYPES))
+    return conv
+
+
+def read_points(outputs: Tensor, sigmoid: bool) -> Points:
+    """Split such a predictor's [B, N, channels] outputs. `sigmoid` keeps each point within its cell."""
+    outputs = outputs.float().unflatten(-1, (POINT_TYPES, -1)).transpose(1, 2)
+    offsets = outputs[..., -2:]
+    return Points(outputs[..., :-2], offsets.sigmoid() - 0.5 if sigmoid else offsets)
 
 
 def box_points(boxes: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tightbox.nn.backbone import Backbone
+
 
 class Targets(NamedTuple):
     """A batch's objects, padded to G >= 1 an image. Padding rows hold a harmless box and neither flag."""
@@ -38,12 +40,18 @@ class Predictions(NamedTuple):
 class Detector(nn.Module):
     """Images are uint8 RGB [B, H, W, 3], padded at the right and bottom; `sizes` [B, 2] are their own (h, w)."""
 
+    backbone: Backbone
+
     def forward(self, images: Tensor, sizes: Tensor, threshold: float = 0.0) -> Predictions:
         """Detect. Work on boxes that cannot reach `threshold` may be skipped."""
         raise NotImplementedError
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         """Named, weighted scalars whose sum is to be minimized."""
+        raise NotImplementedError
+
+    def class_parameters(self) -> list[str]:
+        """The state dict's names whose shapes depend on the classes."""
         raise NotImplementedError
 
 

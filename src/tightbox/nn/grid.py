@@ -23,6 +23,21 @@ class Grid(NamedTuple):
         x, y = (self.centers - self.strides / 2).unbind(-1)
         return (y < sizes[:, :1]) & (x < sizes[:, 1:])
 
+    def neighbors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """The [..., 9] cells in the 3x3 window of each of [...] cells, by row and column, and which of them exist."""
+        steps = torch.arange(-1, 2, device=cells.device)
+        moves = torch.stack([steps.tile(3), steps.repeat_interleave(3)], -1)
+        strides, last = self.strides[cells], self.last[cells]
+        points = self.centers[cells][..., None, :] + moves * strides[..., None]
+        exists = ((points > 0) & (points <= last[..., None, :])).all(-1)
+        columns = (last[..., :1] / strides + 0.5).long()
+        return cells[..., None] + (moves[:, 0] + moves[:, 1] * columns) * exists, exists
+
+    def unflatten(self, rows: Tensor) -> list[Tensor]:
+        """Split [B, N, C] into one [B, C, h, w] map a level."""
+        levels = zip(rows.split(self.counts, 1), self.shapes, strict=True)
+        return [level.unflatten(1, shape).permute(0, 3, 1, 2) for level, shape in levels]
+
 
 def grid_of(levels: Sequence[Tensor], strides: Sequence[int]) -> Grid:
     shapes = tuple((level.shape[-2], level.shape[-1]) for level in levels)

@@ -1,12 +1,16 @@
 """What a head's box outputs mean. Localizers have no parameters."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from tightbox.nn.boxes import centers, extents, generalized_iou, ordered
+from tightbox.nn.boxes import EPSILON, around, centers, extents, generalized_iou, iou, ordered
+
+LARGEST_GROWTH = math.log(62.5)
 
 
 class Located(NamedTuple):
@@ -47,3 +51,51 @@ class SignedDistances:
         overlap = generalized_iou(self.decode(priors, outputs).boxes, truth)
         # The second term keeps a slope where a thin box misses its object altogether.
         return {"box": 1 - overlap + (outputs - reach.asinh()).abs().mean(-1) / 2}
+
+
+@dataclass(frozen=True)
+class Deltas:
+    """The centre's shift in prior sizes and the logarithm of the growth, each in units of its `std` (R-CNN)."""
+
+    std: tuple[float, float] = (1.0, 1.0)  # of the shift and of the growth
+    beta: float | None = 0.0  # where the loss turns from square to linear; None is a GIoU loss
+    channels: int = 4
+
+    def decode(self, priors: Tensor, outputs: Tensor) -> Located:
+        sizes = extents(priors)
+        growth = (outputs[..., 2:] * self.std[1]).clamp(-LARGEST_GROWTH, LARGEST_GROWTH).exp()
+        return Located(around(centers(priors) + outputs[..., :2] * self.std[0] * sizes, sizes * growth), None)
+
+    def losses(self, priors: Tensor, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
+        if self.beta is None:
+            return {"box": 1 - generalized_iou(self.decode(priors, outputs).boxes, truth)}
+        shift = (centers(truth) - centers(priors)) / extents(priors).clamp(min=EPSILON)
+        wanted = torch.cat([shift / self.std[0], log_growth(priors, truth) / self.std[1]], -1)
+        return {"box": functional.smooth_l1_loss(outputs, wanted, reduction="none", beta=self.beta).sum(-1)}
+
+
+def log_growth(priors: Tensor, truth: Tensor) -> Tensor:
+    return (extents(truth).clamp(min=EPSILON) / extents(priors).clamp(min=EPSILON)).log()
+
+
+@dataclass(frozen=True)
+class Distances:
+    """Distances from the prior's centre to the four sides (FCOS).
+
+    The original takes the exponential of the outputs as pixels and learns by -ln IoU. The improved form counts in
+    prior sizes and learns by GIoU.
+    """
+
+    improved: bool = True
+    channels: int = 4
+
+    def decode(self, priors: Tensor, outputs: Tensor) -> Located:
+        reach = outputs.relu() * extents(priors).tile(2) if self.improved else outputs.clamp(max=12).exp()
+        middle = centers(priors)
+        return Located(torch.cat([middle - reach[..., :2], middle + reach[..., 2:]], -1), None)
+
+    def losses(self, priors: Tensor, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
+        boxes = self.decode(priors, outputs).boxes
+        if self.improved:
+            return {"box": 1 - generalized_iou(boxes, truth)}
+        return {"box": -iou(boxes, truth).clamp(min=EPSILON).log()}

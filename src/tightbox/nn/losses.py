@@ -28,3 +28,17 @@ def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
 def one_class_each(labels: Tensor, values: Tensor, classes: int) -> Tensor:
     """Spread [...] values over [..., classes]: each at its label, zero elsewhere."""
     return torch.zeros(*labels.shape, classes, device=labels.device).scatter_(-1, labels[..., None], values[..., None])
+
+
+def focal_loss(logits: Tensor, labels: Tensor, positive: Tensor) -> Tensor:
+    """Focal loss (alpha 0.25, gamma 2) of [..., classes] logits, summed over classes.
+
+    Every logit is first scored as background, and each positive's own class is then corrected, so that no one-hot
+    target the size of the logits is built.
+    """
+
+    def missed(logits: Tensor) -> Tensor:
+        return logits.sigmoid().square() * functional.softplus(logits)
+
+    own = logits.gather(-1, labels[..., None])[..., 0]
+    return 0.75 * missed(logits).sum(-1) + (0.25 * missed(-own) - 0.75 * missed(own)) * positive

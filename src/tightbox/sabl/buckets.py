@@ -31,6 +31,9 @@ class Buckets:
     scale: float
     count: int = 7
     beta: float = 0.1  # where the offset loss turns from square to linear
+    top_k: int = 2  # how many of the nearest buckets learn an offset; with 0 a side lies on its centreline
+    ignore_neighbor: bool = True
+    share_middle: bool = False  # an odd number of buckets across: opposite sides have their innermost in common
 
     @property
     def channels(self) -> int:
@@ -41,8 +44,13 @@ class Buckets:
         middle = centers(priors).tile(2)
         reach = (priors - middle) * self.scale
         steps = torch.arange(self.count, device=priors.device) + 0.5
-        widths = extents(priors).tile(2).clamp(min=1e-6) * (self.scale / (2 * self.count))
-        return middle[..., None] + reach[..., None] * (1 - steps / self.count), widths[..., None]
+        across = 2 * self.count - self.share_middle
+        widths = extents(priors).tile(2).clamp(min=1e-6) * (self.scale / across)
+        return middle[..., None] + reach[..., None] * (1 - steps / (across / 2)), widths[..., None]
+
+    def split(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """The logits and the offsets, each shaped as the centrelines."""
+        return outputs.unflatten(-1, (2, 4, self.count)).unbind(-3)
 
     def encode(self, priors: Tensor, truth: Tensor) -> BucketTargets:
         lines, widths = self.centerlines(priors)
@@ -50,20 +58,21 @@ class Buckets:
         nearest = torch.zeros_like(offsets).scatter_(-1, offsets.abs().argmin(-1, keepdim=True), 1.0)
         # The second nearest is hard to tell from the nearest: it is not classified, but it does learn an offset.
         neighbour = (offsets.abs() < 1) * (1 - nearest)
-        return BucketTargets(nearest, 1 - neighbour, offsets, nearest + neighbour)
+        regressed = torch.maximum(nearest * min(self.top_k, 1), offsets.abs() < self.top_k / 2)
+        return BucketTargets(nearest, 1 - neighbour * self.ignore_neighbor, offsets, regressed)
 
     def decode(self, priors: Tensor, outputs: Tensor) -> Located:
-        logits, offsets = outputs.unflatten(-1, (2, 4, self.count)).unbind(-3)
+        logits, offsets = self.split(outputs)
         lines, widths = self.centerlines(priors)
         chances, buckets = logits.softmax(-1).topk(2)
-        sides = (lines - offsets * widths).gather(-1, buckets[..., :1])[..., 0]
+        sides = (lines - offsets * widths if self.top_k else lines).gather(-1, buckets[..., :1])[..., 0]
         # The authors' code, unlike the paper, counts an adjacent runner-up toward the confidence.
         adjacent = (buckets[..., 0] - buckets[..., 1]).abs() == 1
         return Located(sides, chances[..., 0] + chances[..., 1] * adjacent)
 
     def losses(self, priors: Tensor, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
         """Sums over each prior's sides and buckets."""
-        logits, offsets = outputs.unflatten(-1, (2, 4, self.count)).unbind(-3)
+        logits, offsets = self.split(outputs)
         wanted = self.encode(priors, truth)
         bucket = functional.binary_cross_entropy_with_logits(logits, wanted.labels, reduction="none")
         offset = functional.smooth_l1_loss(offsets, wanted.offsets, reduction="none", beta=self.beta)

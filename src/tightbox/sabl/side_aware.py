@@ -1,15 +1,20 @@
 """Side-aware feature extraction, and the bucket predictors on it (SABL 3.1)."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
+Pooling = Literal["attention", "max", "mean"]
+
 
 class AxisFeatures(nn.Module):
-    """Reduces [R, C, rows, columns] regions to [R, C, columns * upsample], pooling each column by attention."""
+    """Reduces [R, C, rows, columns] regions to [R, C, columns * upsample], pooling each column."""
 
-    def __init__(self, channels: int, convs: int, upsample: int) -> None:
+    def __init__(self, channels: int, convs: int, upsample: int, pooling: Pooling) -> None:
         super().__init__()
-        self.attention = nn.Conv2d(channels, 1, 1)
+        self.pooling = pooling
+        self.attention = nn.Conv2d(channels, 1, 1) if pooling == "attention" else None
         layers: list[nn.Module] = []
         for _ in range(convs):
             layers += [nn.Conv1d(channels, channels, 3, padding=1), nn.ReLU()]
@@ -18,6 +23,8 @@ class AxisFeatures(nn.Module):
         self.layers = nn.Sequential(*layers)
 
     def pool(self, regions: Tensor) -> Tensor:
+        if self.attention is None:
+            return regions.amax(2) if self.pooling == "max" else regions.mean(2)
         # As in the authors' code: a sigmoid divided by its sum, not a softmax.
         weights = self.attention(regions).sigmoid()
         return (regions * weights).sum(2) / weights.sum(2).clamp(min=1e-12)
@@ -27,30 +34,45 @@ class AxisFeatures(nn.Module):
 
 
 class SideAware(nn.Module):
-    """Maps [R, C, S, S] regions to the outputs of `Buckets` with S * upsample / 2 buckets a side."""
+    """Maps [R, C, S, S] regions to the outputs of `Buckets` with S * upsample / 2 buckets a side.
 
-    def __init__(self, channels: int, convs_2d: int = 2, convs_1d: int = 1, upsample: int = 2) -> None:
+    With `regress_from`, that number of positions, each side's features give one output instead, for `Boundaries`.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        convs_2d: int = 2,
+        convs_1d: int = 1,
+        upsample: int = 2,
+        pooling: Pooling = "attention",
+        regress_from: int | None = None,
+    ) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         for _ in range(convs_2d):
             layers += [nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU(inplace=True)]
         self.convs = nn.Sequential(*layers)
-        self.x = AxisFeatures(channels, convs_1d, upsample)
-        self.y = AxisFeatures(channels, convs_1d, upsample)
-        self.logits = nn.Linear(channels, 1)
-        self.offsets = nn.Linear(channels, 1)
+        self.x = AxisFeatures(channels, convs_1d, upsample, pooling)
+        self.y = AxisFeatures(channels, convs_1d, upsample, pooling)
+        self.logits = None if regress_from else nn.Linear(channels, 1)
+        self.offsets = nn.Linear(channels * (regress_from or 1), 1)
         for layer in self.modules():
             if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
                 assert layer.bias is not None
                 nn.init.zeros_(layer.bias)
         for small in (self.x.attention, self.y.attention, self.logits):
-            nn.init.normal_(small.weight, std=0.01)
+            if small is not None:
+                nn.init.normal_(small.weight, std=0.01)
         nn.init.normal_(self.offsets.weight, std=0.001)
 
     def forward(self, regions: Tensor) -> Tensor:
         regions = self.convs(regions)
         axes = torch.stack([self.x(regions), self.y(regions.mT)], 1).mT  # [R, 2, positions, C]
-        near, far = axes.chunk(2, dim=2)
-        sides = torch.cat([near, far.flip(2)], 1)  # left, top, right, bottom, each from the outside inward
+        half = (axes.shape[2] + 1) // 2
+        # Left, top, right, bottom, each from the outside inward.
+        sides = torch.cat([axes[:, :, :half], axes[:, :, -half:].flip(2)], 1)
+        if self.logits is None:
+            return self.offsets(sides.flatten(2)).flatten(1).float()
         return torch.stack([self.logits(sides), self.offsets(sides)], 1).flatten(1).float()
