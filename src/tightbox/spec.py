@@ -33,6 +33,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     preprocessing: Preprocessing
     threshold: float = DEFAULT_THRESHOLD
     tile: int | None = None  # side of a tile in the image's own pixels, for a model trained on tiles
+    hold_out_group: str | None = None  # the `--group` by which training cut its hold-out
 
 
 def default_preprocessing(name: str) -> Preprocessing:
