@@ -89,7 +89,7 @@ def evaluate(
 ) -> Metrics:
     """Score a model, or a COCO results file (`.json`), on one split of a dataset.
 
-    `split` is by default the one that training validates on; if that is a hold-out, give training's `group`.
+    `split` is by default the one that training validates on. `group` cuts a hold-out, by default as the model's was.
     `max_detections` fixes how many detections of a class are scored in an image. `save_results` keeps a model's
     detections as COCO results. `format`, `images` and `voc_origin` are those of `read_dataset`.
     """
@@ -104,11 +104,13 @@ def evaluate(
         dataset = _read_to_score(
             partial(read_dataset, data, format=format, images=images, voc_origin=voc_origin), split
         )
-    _, samples = evaluation_split(dataset, split, group=group)
     if results:
-        return evaluate_file(results, dataset, samples, max_detections)
+        return evaluate_file(results, dataset, evaluation_split(dataset, split, group=group)[1], max_detections)
+    model = model if isinstance(model, Model) else load(model, device=device)
+    # A hold-out cut by another grouping than training's would hold images that the model has learnt.
+    _, samples = evaluation_split(dataset, split, group=group or model.spec.hold_out_group)
     return evaluate_model(
-        model if isinstance(model, Model) else load(model, device=device),
+        model,
         dataset,
         samples,
         tile=tile,

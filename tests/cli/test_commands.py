@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from inference.rectangles import make_model, save_coco, save_picture
+from inference.rectangles import make_model, make_spec, save_coco, save_picture
 
 import tightbox
 from tightbox import api
@@ -104,3 +104,16 @@ def test_bad_input_gets_one_message_and_status_1(run, command, cause):
     status, out, err = run(command)
     assert (status, out) == (1, "")
     assert err.startswith("Error: ") and cause in err and err.count("\n") == 1
+
+
+def test_a_saved_network_loads_and_scores_the_same_alone_and_in_a_batch(tmp_path):
+    from tightbox.models.build import build
+    from tightbox.models.saving import save_network
+
+    spec = make_spec(64)
+    save_network(tmp_path / "model.safetensors", build(spec), spec)
+    model = tightbox.load(tmp_path, device="cpu")
+    images = [save_picture(tmp_path / f"{number}.png", objects) for number, objects in SCENES.items()]
+    together, alone = model.predict(images, 0)[1], model.predict(images[1], 0)
+    assert model.spec == spec and len(alone) > 0
+    assert together.scores[0] == pytest.approx(alone.scores[0], abs=1e-5)

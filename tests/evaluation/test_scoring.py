@@ -167,3 +167,14 @@ def test_results_for_a_placeholder_class_are_left_out_unless_ids_count_from_it(t
     from_zero = write(tmp_path / "b.json", [row | {"category_id": row["category_id"] - 1} for row in rows])
     with pytest.raises(TightboxError, match="lacks: 0"):
         tightbox.evaluate(from_zero, truth)
+
+
+def test_a_hold_out_is_cut_as_it_was_for_the_models_training(tmp_path):
+    truth = save_coco(tmp_path, {number: [(number, 8, 60, 40, 0)] for number in range(20)})
+    (tmp_path / "val").rename(tmp_path / "images")
+    (tmp_path / "train.json").write_text(truth.read_text().replace("val/", "images/"))
+    truth.unlink()
+    by_last_digit = r"(\d)\.png"
+    tightbox.evaluate(make_model(hold_out_group=by_last_digit), tmp_path, save_results=tmp_path / "results.json")
+    scored = {row["image_id"] for row in json.loads((tmp_path / "results.json").read_text())}
+    assert len(scored) == 4 and len({image_id % 10 for image_id in scored}) == 2

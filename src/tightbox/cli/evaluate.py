@@ -13,7 +13,7 @@ from tightbox.cli.terminal import image_progress
 
 _MODEL = "A model file, a run's folder, a bundled model, or COCO results from any detector."
 _SPLIT = "train, val or test. Default: the one that training validates on."
-_GROUP = "The grouping that training cut its hold-out by, if it was given one."
+_GROUP = "What a hold-out keeps together, as in `train`. Default: as the model was trained."
 _SAVE = "Keep the model's detections as COCO results, with the dataset's ids."
 _CAP = "How many detections of a class to score in an image. Default: 100, or more if an image has more objects."
 

@@ -121,6 +121,8 @@ class Model:
         tta: bool = False,
     ) -> Iterator[Prediction]:
         """`predict` for any number of images, in order and in flat memory. An unreadable one does not stop it."""
+        if isinstance(sources, str | os.PathLike):
+            raise TightboxError(f"A stream takes images, not one path. For a folder, use tightbox.predict: {sources}.")
         plan = Plan.choose(self.spec, threshold, tile, tta)
         return self._run(map_ahead(partial(_prepare, plan), sources), plan)
 
@@ -151,15 +153,17 @@ class Model:
         for slot, boxes, scores, labels in zip(batch, *outputs, strict=True):
             kept = (scores > 0) & (scores >= plan.score_floor)
             found = Detections(boxes[kept], scores[kept].astype(np.float32), labels[kept].astype(np.int64), self.names)
-            self._tell_of_cap(found)
+            self._tell_of_cap(found, plan)
             slot.job.found[slot.place] = slot.view.restore(found)
 
-    def _tell_of_cap(self, found: Detections) -> None:
+    def _tell_of_cap(self, found: Detections, plan: Plan) -> None:
         cap = self.spec.architecture.max_detections
         if not self._has_told_of_cap and len(found) >= cap and found.scores.min() >= self.spec.threshold:
             self._has_told_of_cap = True
             logger.warning(
-                "An image fills this model's limit of %d boxes, so it may hold more objects. Tiling finds them.", cap
+                "An image fills this model's limit of %d boxes, so it may hold more objects. Use %s.",
+                cap,
+                "smaller tiles" if plan.tile else "tiles (--tile)",
             )
 
 
