@@ -101,7 +101,7 @@ def _hidden_matrices(network: Detector) -> set[Tensor]:
 
 def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
     """The share of the peak rate to use at `step`, which lies `progress` of the way through the run."""
-    warmed = min(1.0, max((step + 1) / (recipe.warmup_steps + 1), progress * 10))
+    warmed = min(1.0, 0.001 + 0.999 * max(step / recipe.warmup_steps, progress * 10)) if recipe.warmup_steps else 1.0
     if recipe.drops:
         return warmed * 0.1 ** sum(progress >= drop for drop in recipe.drops)
     return warmed * max(0.01, min(1.0, (1 - progress) / 0.7))

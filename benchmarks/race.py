@@ -1,0 +1,114 @@
+"""Train Ultralytics and tightbox in turn for fixed times, and compare their AP, images a second and peak memory.
+
+Each dataset's truth is `truth/NAME.val.json` beside its folder, and both sides are scored by the same pycocotools
+script. Results are appended to OUT/results.jsonl as they come, and drawn in OUT/race.png.
+"""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from itertools import groupby, product
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+Row = dict[str, Any]
+COLUMNS = ("data", "runner", "seed", "seconds", "AP", "AP50", "AP75", "AP90", "images/s", "peak GB")
+
+
+def measure(*command: object) -> tuple[str, Row]:
+    """Run a command; return its output, its time and its peak memory."""
+    began = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(map(str, command))}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return output, {"seconds": round(time.perf_counter() - began), "peak GB": round(usage.ru_maxrss * unit / 1e9, 2)}
+
+
+def truth_of(data: Path, split: str) -> Path:
+    return data.parent / "truth" / f"{data.name}.{split}.json"
+
+
+def run_peer(args: argparse.Namespace, data: Path, seconds: float) -> Row:
+    out = args.out / f"{data.name}-peer-{seconds:g}"
+    script = args.bench / "yolo_peer.py"
+    output, cost = measure(args.peer_python, script, data, out, "--seconds", seconds, "--size", args.size)
+    with (out / "run" / "results.csv").open() as file:
+        whole_epochs = list(csv.DictReader(file))[:-1]  # the last is cut short, and validated
+    images = len(json.loads(truth_of(data, "train").read_bytes())["images"])
+    rate = round(len(whole_epochs) * images / float(whole_epochs[-1]["time"]), 1) if whole_epochs else None
+    # Its own count of seconds leaves out its imports and its scoring.
+    return cost | json.loads(output.splitlines()[-1]) | {"runner": "yolov5n", "seed": 0, "images/s": rate}
+
+
+def run_tightbox(args: argparse.Namespace, data: Path, model: str, seconds: float, seed: int) -> Row:
+    out = args.out / f"{data.name}-{model}-{seconds:g}-{seed}"
+    tightbox = sys.executable, "-m", "tightbox"
+    options = "--model", model, "--size", args.size, "--minutes", seconds / 60, "--seed", seed, "--no-val"
+    start = ("--from", args.start) if args.start else ()
+    _, cost = measure(*tightbox, "train", data, "--out", out, "--overwrite", *options, *start)
+    last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
+
+    truth, results = truth_of(data, "val"), out / "results.json"
+    images = [data / image["file_name"] for image in json.loads(truth.read_bytes())["images"]]
+    measure(*tightbox, "predict", out, *images, "--ids", truth, "--threshold", 0, "--out", results)
+    scores = json.loads(measure(sys.executable, args.bench / "score.py", truth, results)[0])
+    rate = round(last["images"] / last["seconds"], 1)
+    return cost | scores | {"data": data.name, "runner": model, "seed": seed, "images/s": rate}
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    datasets = list(dict.fromkeys(row["data"] for row in rows))
+    runners = sorted({row["runner"] for row in rows})
+    figure = Figure(figsize=(4 * len(datasets), 3.5), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(datasets), squeeze=False)[0], datasets, strict=True):
+        own = sorted((row for row in rows if row["data"] == name), key=lambda row: (row["runner"], row["seconds"]))
+        for runner, group in groupby(own, key=lambda row: row["runner"]):
+            points = [(row["seconds"], row["AP"]) for row in group]
+            axes.plot(*zip(*points, strict=True), marker="o", label=runner, color=f"C{runners.index(runner)}")
+        axes.set(title=name, xlabel="training seconds", ylabel="AP", xlim=(0, None), ylim=(0, 100))
+        axes.legend()
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--bench", type=Path, required=True, help="the folder of yolo_peer.py and score.py")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has Ultralytics")
+    parser.add_argument("--peer-seconds", type=float, nargs="*", default=[300])
+    parser.add_argument("--seconds", type=float, nargs="*", default=[150, 300])
+    parser.add_argument("--models", nargs="+", default=["tight-s"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--from", dest="start", help="as for `tightbox train`")
+    parser.add_argument("--size", type=int, default=384)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    log = args.out / "results.jsonl"
+
+    def keep(row: Row) -> None:
+        with log.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+        print("| " + " | ".join(str(row[column]) for column in COLUMNS) + " |", flush=True)
+
+    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+    for data in args.data:
+        for seconds in args.peer_seconds:
+            keep(run_peer(args, data, seconds))
+        for model, seconds, seed in product(args.models, args.seconds, args.seeds):
+            keep(run_tightbox(args, data, model, seconds, seed))
+    draw([json.loads(line) for line in log.read_text().splitlines()], args.out / "race.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import tightbox
+from tightbox.architectures import TightArchitecture
+from tightbox.spec import ModelSpec, Preprocessing
+from tightbox.training.augmentation import GREY, PackedCrops, Placement, cut, recolor
+from tightbox.training.defaults import default_size, detection_cap, mirroring_is_safe
+from tightbox.training.drawn_shapes import draw_scene
+from tightbox.training.recipe import Recipe
+from tightbox.training.sources import Picture, Sources
+
+
+def white_box_on_black(box, height=96, width=128):
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[box[1] : box[3], box[0] : box[2]] = 255
+    return Picture(pixels, np.array([box], np.float32), np.array([0]), np.array([False]))
+
+
+def measured_box(pixels):
+    """A white rectangle's sides to a fraction of a pixel, from its mass and its centre of mass."""
+    sides = []
+    for profile in (pixels[..., 0].max(0) / 255, pixels[..., 0].max(1) / 255):
+        middle = (profile * (np.arange(len(profile)) + 0.5)).sum() / profile.sum()
+        sides.append([middle - profile.sum() / 2, middle + profile.sum() / 2])
+    return np.array(sides).T.ravel()
+
+
+def dataset_of(folder, boxes, images=4, height=96, width=128):
+    coco = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "box"}]}
+    for number in range(images):
+        Image.fromarray(white_box_on_black(boxes[0], height, width).pixels).save(folder / f"{number}.png")
+        coco["images"].append({"id": number, "file_name": f"{number}.png", "width": width, "height": height})
+        for left, top, right, bottom in boxes:
+            place = {"id": len(coco["annotations"]), "image_id": number, "category_id": 1}
+            coco["annotations"].append({**place, "bbox": [left, top, right - left, bottom - top]})
+    (folder / "train.json").write_text(json.dumps(coco))
+    return tightbox.read_dataset(folder).splits["train"]
+
+
+def crops_of(split, **recipe):
+    preprocessing = Preprocessing(long_side=128)
+    spec = ModelSpec(
+        name="tight-s", architecture=TightArchitecture(), names=("box",), category_ids=(1,), preprocessing=preprocessing
+    )
+    return PackedCrops(Sources(split, spec), Recipe(**recipe))
+
+
+@given(st.floats(0.8, 1.4), st.floats(0.8, 1.4), st.floats(-9, -1), st.booleans())
+def test_a_cut_moves_boxes_with_their_pixels(scale_x, scale_y, shift, mirrored):
+    placement = Placement(np.array([scale_x, scale_y]), np.array([shift, shift]))
+    if mirrored:
+        placement = Placement(placement.scale * [-1, 1], placement.shift * [-1, 1] + [90, 0])
+    part = cut(white_box_on_black([20, 18, 51, 43]), placement, np.array([90, 66]), 0.5)
+    assert part.boxes[0] == pytest.approx(measured_box(part.pixels), abs=0.15)
+
+
+@pytest.mark.parametrize(("shift", "boxes", "crowd"), [(-25, 1, [False]), (-45, 1, [True]), (-70, 0, [])])
+def test_an_object_mostly_cut_off_is_ignored_and_not_background(shift, boxes, crowd):
+    placement = Placement(np.ones(2), np.array([shift, 0.0]))
+    part = cut(white_box_on_black([20, 18, 50, 43]), placement, np.array([50, 60]), 0.6)
+    assert (len(part.boxes), part.crowd.tolist()) == (boxes, crowd)
+
+
+def test_every_white_pixel_of_a_packed_canvas_lies_in_a_box(tmp_path):
+    crops = crops_of(dataset_of(tmp_path, [[40, 30, 70, 50]]), color=0)
+    counts = []
+    for seed in range(40):
+        canvas = crops(seed % 4, np.random.default_rng(seed), False)
+        white = canvas.pixels[..., 0] > max(GREY) + 10
+        for left, top, right, bottom in canvas.boxes.round().astype(int):
+            white[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
+        assert canvas.pixels.shape == (96, 128, 3) and not white.any()
+        counts.append((~canvas.crowd).sum())
+    assert np.mean(counts) > 2
+
+
+def test_a_canvas_is_not_divided_across_page_wide_bars(tmp_path):
+    crops = crops_of(dataset_of(tmp_path, [[2, 40, 126, 50]]))
+    assert crops.divisible.tolist() == [False, True]
+
+
+def test_without_flipping_left_stays_left(tmp_path):
+    crops = crops_of(dataset_of(tmp_path, [[4, 30, 24, 50]]), flip=False, mosaic=0, zoom=1)
+    assert all(crops(0, np.random.default_rng(seed), False).boxes[0, 0] == 4 for seed in range(10))
+
+
+def test_recolouring_keeps_the_hue():
+    red = np.full((2, 2, 3), (200, 40, 40), np.uint8)
+    for seed in range(30):
+        r, g, b = recolor(red, np.random.default_rng(seed), 1.0)[0, 0].astype(int)
+        assert r > max(g, b) + 30 and abs(g - b) < 20
+
+
+@pytest.mark.parametrize(
+    ("name", "safe"), [("left arrow", False), ("turn_right", False), ("LeftHand", False), ("copyright", True)]
+)
+def test_classes_named_for_a_side_are_not_mirrored(name, safe):
+    assert mirroring_is_safe(["car", name]) is safe
+
+
+@pytest.mark.parametrize(("side", "size"), [(200, 384), (36, 512), (10, 640)])
+def test_smaller_objects_get_a_larger_size(tmp_path, side, size):
+    assert default_size(dataset_of(tmp_path, [[0, 0, side, side]], images=1, height=800, width=1000)) == size
+
+
+def test_the_cap_leaves_room_for_crowded_images(tmp_path):
+    boxes = [[x, y, x + 4, y + 4] for x in range(0, 120, 6) for y in range(0, 90, 6)]
+    assert detection_cap(dataset_of(tmp_path, boxes, images=1), 100) == 600
+
+
+def test_the_demo_boxes_are_exact():
+    picture, objects = draw_scene(np.random.default_rng(3))
+    bright = np.asarray(picture).min(-1) >= 120
+    for _, (left, top, width, height) in objects:
+        inside = bright[top : top + height, left : left + width]
+        assert inside[0].any() and inside[-1].any() and inside[:, 0].any() and inside[:, -1].any()
+        inside[:] = False
+    assert not bright.any()
