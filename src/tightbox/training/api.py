@@ -1,80 +1,149 @@
 """`tightbox.train`. It refuses what it can before the seconds that importing torch takes."""
 
+import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
+
+import msgspec
+import numpy as np
 
 from tightbox.datasets import Dataset, read_dataset, training_splits
 from tightbox.errors import TightboxError
-from tightbox.model_file import RUN_MODEL
+from tightbox.training.folder import RunFolder
+from tightbox.training.job import Job, Run
 from tightbox.training.options import Options
+from tightbox.training.record import RunRecord, fingerprint, require_same_dataset, resumed_options
+from tightbox.training.team import Team, is_launched
 
-if TYPE_CHECKING:
-    from tightbox.training.run import Run
+logger = logging.getLogger(__name__)
 
-RUN_FILES = (RUN_MODEL, "metrics.jsonl", "curves.png", "batch.jpg")
+AnyPath = str | os.PathLike[str]
 
 
 def train(
-    data: Dataset | str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    data: Dataset | AnyPath,
+    out: AnyPath,
     *,
     model: str | None = None,
     backbone: str | None = None,
     size: int | None = None,
+    tile: bool | int | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
+    patience: int | None = None,
     batch: int | None = None,
-    start: str | os.PathLike[str] | None = None,
-    seed: int = 0,
+    start: AnyPath | None = None,
+    seed: int | None = None,
     validate: bool = True,
     group: str | None = None,
     recipe: str | None = None,
     settings: Mapping[str, object] | None = None,
+    format: str | None = None,
+    images: AnyPath | None = None,
+    voc_origin: int = 0,
     device: str | None = None,
+    devices: int | None = None,
+    accumulate: int | None = None,
+    precision: str | None = None,
+    compile: bool = False,
+    workers: int | None = None,
+    cache_gb: float = 1.0,
+    checkpoint_minutes: float = 5.0,
+    tensorboard: bool = False,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    resume: bool = False,
     overwrite: bool = False,
-) -> "Run":
+) -> Run:
     """Train a detector on `data` and save it as `out/model.safetensors`.
+
+    Ctrl-C and SIGTERM save a checkpoint and a model, and then raise KeyboardInterrupt and SystemExit.
 
     Args:
         model: A name from `tightbox models`; by default tight-s, or whatever `start` is.
         backbone: A timm model to use in place of the model's own.
         size: The long side that images are scaled to; by default, chosen from the sizes of the objects.
+        tile: True learns from tiles at the images' own resolution; a number is a tile's side in their pixels.
         epochs: Passes over the data. With neither this nor `minutes`, chosen from the dataset's size.
         minutes: Wall-clock time from this call to the saved model.
-        batch: Images in a step.
+        patience: Stop after this many epochs without a better validation AP, and keep the best weights.
+        batch: Images in a step, over all devices.
         start: A model to fine-tune, "backbone" for the pretrained backbone alone, or "nothing".
+        seed: Seeds the weights, the order and the augmentation; by default 0.
         validate: False never looks at the validation split and cuts no hold-out.
         group: What a hold-out keeps together: "folder", or a regular expression for file names.
         recipe: One of the papers' schedules.
         settings: Options of the architecture or the recipe, as `--set` takes them.
+        format, images, voc_origin: Those of `read_dataset`.
+        device: cpu, cuda, cuda:1, mps or the like; by default, the best one at hand.
+        devices: Processes to share the work, with a GPU each if there are GPUs.
+        accumulate: Take each device's part of a batch in this many passes, to save memory.
+        precision: fp32, bf16, fp16 or auto, which is half precision on a GPU.
+        compile: Run the backbone and the pyramid through `torch.compile`.
+        workers: Processes that load images for each device; 0 uses threads.
+        cache_gb: Memory for decoded images, on each machine.
+        checkpoint_minutes: The longest time between two checkpoints.
+        tensorboard: Also log to `out/tensorboard`.
+        callback: Called with each record of `out/metrics.jsonl`, in the first process only.
+        resume: Go on with the run in `out`, or start one if there is none. Options left out are the run's own.
         overwrite: Replace a run that is already in `out`.
     """
-    began = time.monotonic()
-    options = Options(
-        model=model,
-        backbone=backbone,
-        size=size,
-        epochs=epochs,
-        minutes=minutes,
-        batch=batch,
-        start=None if start is None else os.fspath(start),
-        seed=seed,
-        validate=validate,
-        group=group,
-        recipe=recipe,
-        settings={key: str(value) for key, value in (settings or {}).items()},
-    )
-    folder = Path(out).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise TightboxError(f"{folder} is a file. Name a folder for the run.")
-    if not overwrite and any((folder / name).exists() for name in RUN_FILES):
-        raise TightboxError(f"{folder} already holds a run. Choose another --out, or replace it with --overwrite.")
-    dataset = data if isinstance(data, Dataset) else read_dataset(data)
-    training, validation = training_splits(dataset, group=group, validate=validate)
+    began, arguments = time.monotonic(), locals()
+    options = _options({name: arguments[name] for name in Options.__struct_fields__})
+    folder = RunFolder(Path(out).expanduser())
+    with ExitStack() as stack:
+        team = Team()
+        if is_launched():
+            from tightbox.training.distributed import launched_team
 
-    from tightbox.training.run import run_training
+            team = stack.enter_context(launched_team(device))
 
-    return run_training(dataset, training, validation, folder, options, device, began)
+        def claim_folder() -> RunRecord | None:
+            stack.enter_context(folder.locked())
+            return folder.run_to_resume(resume, overwrite)
+
+        earlier = team.from_leader(claim_folder)
+        if resume and earlier is None:
+            logger.info("There is no run to resume in %s, so a new one begins.", folder.path)
+        job = _job(data, folder, resumed_options(options, earlier) if earlier else options, earlier, began)
+        if earlier and earlier.outcome:
+            require_same_dataset(earlier, fingerprint(job.dataset, job.train, job.val))
+            team.from_leader(lambda: folder.finish(earlier))
+            logger.info("The run in %s is already finished. To train its model further, use --from.", folder.path)
+            return Run(folder.model, None, earlier.outcome.seconds, earlier.outcome.images_seen, team.leads)
+
+        from tightbox.training.run import run_training
+
+        return run_training(job, team, callback)
+
+
+def _options(arguments: dict[str, Any]) -> Options:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    settings = {key: str(value) for key, value in (arguments["settings"] or {}).items()}
+    try:
+        return msgspec.convert(
+            {**{name: plain(value) for name, value in arguments.items()}, "settings": settings}, Options
+        )
+    except msgspec.ValidationError as error:
+        raise TightboxError(str(error).replace(" - at `$.", " for `") + ".") from None
+
+
+def _job(data: Dataset | AnyPath, folder: RunFolder, options: Options, earlier: RunRecord | None, began: float) -> Job:
+    if options.tensorboard and find_spec("tensorboard") is None:
+        raise TightboxError("--tensorboard needs an extra. Install it with: pip install 'tightbox[tensorboard]'")
+    if not isinstance(data, Dataset):
+        splits = None if options.validate else ["train"]
+        data = read_dataset(
+            data, format=options.format, images=options.images, voc_origin=options.voc_origin, splits=splits
+        )
+    # Not the run's seed: `evaluate` must be able to cut the same hold-out.
+    training, validation = training_splits(data, group=options.group, validate=options.validate)
+    return Job(data, training, validation, folder, options, earlier, began)

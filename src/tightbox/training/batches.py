@@ -1,9 +1,11 @@
 """Batches as a pure function of the seed and the step, and a loader that keeps ahead of training."""
 
+import gc
 import os
+import signal
 import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -15,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from tightbox.inference.threads import map_ahead
 from tightbox.nn.detector import Targets
+from tightbox.training.signals import STOP_SIGNALS
 from tightbox.training.sources import Picture
 
 Augment = Callable[[int, np.random.Generator, bool], Picture]
@@ -33,6 +36,11 @@ class Batch(NamedTuple):
         )
         return Batch(images, sizes, Targets(*targets))
 
+    def parts(self, count: int) -> list["Batch"]:
+        """The batch in `count` pieces of nearly equal size."""
+        fields = (field.tensor_split(count) for field in (*self[:2], *self.targets))
+        return [Batch(images, sizes, Targets(*targets)) for images, sizes, *targets in zip(*fields, strict=True)]
+
 
 class Request(NamedTuple):
     positions: range  # in the endless sequence of shuffled epochs
@@ -40,22 +48,28 @@ class Request(NamedTuple):
 
 
 class Batches(Dataset[Batch]):
+    """`images` is the length of an epoch."""
+
     def __init__(self, augment: Augment, images: int, multiple: int, seed: int) -> None:
         self.augment, self.images, self.multiple, self.seed = augment, images, multiple, seed
 
     def __getitem__(self, request: Request) -> Batch:
         pictures, seeds = [], []
         for position in request.positions:
-            epoch, place = divmod(position, self.images)
             random = np.random.default_rng([self.seed, AUGMENT_STREAM, position])
             seeds.append(int(random.integers(2**32)))
-            pictures.append(self.augment(int(_order(self.seed, epoch, self.images)[place]), random, request.calm))
+            pictures.append(self.picture(*divmod(position, self.images), random, request.calm))
         return collate(pictures, seeds, self.multiple)
 
+    def picture(self, epoch: int, place: int, random: np.random.Generator, calm: bool) -> Picture:
+        return self.augment(int(self._order(epoch)[place]), random, calm)
 
-@lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, images: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, ORDER_STREAM, epoch]).permutation(images)
+    def shuffle(self, epoch: int) -> NDArray[np.int64]:
+        return np.random.default_rng([self.seed, ORDER_STREAM, epoch]).permutation(self.images)
+
+    @cached_property
+    def _order(self) -> Callable[[int], NDArray[np.int64]]:
+        return lru_cache(maxsize=2)(self.shuffle)
 
 
 def collate(pictures: Sequence[Picture], seeds: Sequence[int], multiple: int) -> Batch:
@@ -73,24 +87,35 @@ def collate(pictures: Sequence[Picture], seeds: Sequence[int], multiple: int) ->
     return Batch(torch.from_numpy(images), torch.from_numpy(sizes), targets)
 
 
-def default_workers(device: torch.device) -> int:
-    """Only a GPU outruns loading threads, and only on Linux can workers share the cache by forking."""
+def default_workers(device: torch.device, processes: int = 1) -> int:
+    """For each of a machine's training processes. Only a GPU outruns loading threads."""
     if device.type != "cuda" or sys.platform != "linux":
         return 0
-    return min(MOST_WORKERS, len(os.sched_getaffinity(0)) - 1)
+    return max(0, min(MOST_WORKERS, len(os.sched_getaffinity(0)) // processes - 1))
 
 
-def load(batches: Batches, requests: Iterable[Request], workers: int) -> Generator[Batch]:
-    """Yield the requested batches, made ahead of time by worker processes or else by threads."""
-    if workers:
+def load(batches: Batches, requests: Iterable[Request], workers: int, pin: bool = False) -> Generator[Batch]:
+    """Yield the requested batches, made ahead of time by worker processes or else by threads.
+
+    Workers share the cache and the labels by forking, which is safe on Linux alone.
+    """
+    if workers and sys.platform == "linux":
         yield from DataLoader(
             batches,
             batch_size=None,
             sampler=requests,
             num_workers=workers,
-            pin_memory=torch.cuda.is_available(),
+            pin_memory=pin,
             multiprocessing_context="fork",
-            worker_init_fn=lambda _: cv2.setNumThreads(0),
+            worker_init_fn=_start_worker,
+            prefetch_factor=2 if workers < 4 else 1,
         )
     else:
         yield from map_ahead(batches.__getitem__, requests)
+
+
+def _start_worker(number: int) -> None:
+    gc.freeze()  # a collection would write to, and so copy, every page of inherited objects
+    cv2.setNumThreads(0)
+    for stop in STOP_SIGNALS:  # sent to the whole job, while the last step still needs its batch
+        signal.signal(stop, signal.SIG_IGN)

@@ -1,41 +1,44 @@
 """How far a run has come, by steps or by time."""
 
+import math
 import time
-from typing import Protocol
 
-SAVING_SECONDS = 1.5
-VALIDATION_COST = 0.6  # of an image's training time, decoding included, with room to spare
+SAVING_SECONDS = 1.0
 LARGEST_VALIDATION_SHARE = 0.2
 
 
-class Clock(Protocol):
-    def progress(self, step: int) -> float:
-        """The share of the run that is done when `step` begins; at 1 or more, the run is over."""
-        ...
+class Clock:
+    """Counts steps, so that the result does not depend on the machine's speed."""
 
+    deadline = math.inf  # for the last validation
 
-class StepClock:
     def __init__(self, steps: int) -> None:
         self.steps = steps
 
     def progress(self, step: int) -> float:
+        """The share of the run that is done when `step` begins; at 1 or more, the run is over."""
         return step / self.steps
 
+    def expect(self, step_seconds: float, validation_seconds: float, saving_seconds: float) -> None:
+        """Learn how long things take."""
 
-class WallClock:
-    """Ends training early enough for the last validation and the saving to finish by `deadline`."""
 
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
-        self.began = time.monotonic()
-        self.validation_seconds = 0.0
+class WallClock(Clock):
+    """Ends training early enough for the last validation and the saving to finish by `end`."""
 
-    @property
-    def validation_allowance(self) -> float:
-        return LARGEST_VALIDATION_SHARE * max(self.deadline - self.began, 0)
+    def __init__(self, end: float, done: float) -> None:
+        self.end = self.deadline = end
+        self.began = self.read_at = time.monotonic()
+        self.done = done
 
     def progress(self, step: int) -> float:
-        available = (
-            self.deadline - self.began - SAVING_SECONDS - min(self.validation_seconds, self.validation_allowance)
-        )
-        return 0.0 if step == 0 else (time.monotonic() - self.began) / max(available, 1e-3)
+        return self.done
+
+    def expect(self, step_seconds: float, validation_seconds: float, saving_seconds: float) -> None:
+        now = time.monotonic()
+        self.deadline = self.end - max(SAVING_SECONDS, 2 * saving_seconds)
+        allowance = LARGEST_VALIDATION_SHARE * (self.end - self.began)
+        left = self.deadline - min(validation_seconds, allowance) - now
+        # What remains of the schedule is spread over what remains of the time, so it never runs backward.
+        spent, self.read_at = now - self.read_at, now
+        self.done = 1.0 if left <= step_seconds else self.done + (1 - self.done) * spent / (spent + left)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -12,20 +13,20 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 30
+REMEMBERED_STEPS = 2000
 SETTLING_SECONDS = 5  # the first steps are slow, and say little about the rest
 
 
 class ProgressDisplay:
     """A bar on a terminal; elsewhere a line now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: bool = True) -> None:
         console = Console(stderr=True)
         columns = BarColumn(bar_width=20), TaskProgressColumn(), TextColumn("{task.description}")
-        self.bar = Progress(
-            *columns, console=console, disable=not console.is_terminal, refresh_per_second=2, redirect_stdout=False
-        )
+        has_bar = shown and console.is_terminal
+        self.bar = Progress(*columns, console=console, disable=not has_bar, refresh_per_second=2, redirect_stdout=False)
         self.task = self.bar.add_task("starting", total=1)
-        self.first: tuple[float, float] | None = None
+        self.readings: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_STEPS)
         self.next_line = time.monotonic() + SETTLING_SECONDS
 
     def __enter__(self) -> Self:
@@ -39,12 +40,12 @@ class ProgressDisplay:
 
     def update(self, progress: float, status: str) -> None:
         now, progress = time.monotonic(), min(progress, 1.0)
-        self.first = self.first or (now, progress)
-        began, progress_then = self.first
+        self.readings.append((now, progress))
+        began, progress_then = self.readings[len(self.readings) // 4]
         if progress > progress_then:
             left = (now - began) * (1 - progress) / (progress - progress_then)
             status = f"{timedelta(seconds=round(left))} left, {status}"
         self.bar.update(self.task, completed=progress, description=status)
-        if self.bar.disable and now >= self.next_line:
+        if self.bar.disable and now >= self.next_line and progress > progress_then:
             logger.info("%3.0f%%, %s", 100 * progress, status)
             self.next_line = now + SECONDS_BETWEEN_LINES

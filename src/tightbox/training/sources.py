@@ -9,7 +9,7 @@ from tightbox.datasets import Split
 from tightbox.images import read_image
 from tightbox.inference.resizing import fitted_size, resize
 from tightbox.spec import ModelSpec
-from tightbox.training.cache import ImageCache
+from tightbox.training.cache import DEFAULT_BYTES, ImageCache
 
 
 class Picture(NamedTuple):
@@ -20,11 +20,13 @@ class Picture(NamedTuple):
 
 
 class Sources:
-    def __init__(self, split: Split, spec: ModelSpec) -> None:
+    def __init__(self, split: Split, spec: ModelSpec, cache_bytes: int = DEFAULT_BYTES, enlarge: bool = True) -> None:
         self.split, self.preprocessing = split, spec.preprocessing
         self.sizes = np.array([fitted_size(height, width, spec.preprocessing) for height, width in split.sizes])
+        if not enlarge:
+            self.sizes = np.minimum(self.sizes, split.sizes)
         self.ratios = np.tile((self.sizes / split.sizes)[:, ::-1], 2).astype(np.float32)
-        self.cache = ImageCache(self._read, self.sizes)
+        self.cache = ImageCache(self._read, self.sizes, cache_bytes)
 
     def __len__(self) -> int:
         return len(self.split)

@@ -1,0 +1,87 @@
+"""Scoring a network in training: each process takes its share of the images, for as long as there is time."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tightbox.datasets import Dataset, Split
+from tightbox.evaluation import Metrics, Results, collect_results, score_results
+from tightbox.inference import Model
+from tightbox.inference.model import CPU_BATCH_PIXELS, GPU_BATCH_PIXELS
+from tightbox.inference.plan import Plan
+from tightbox.models.backend import TorchBackend
+from tightbox.nn.detector import Detector
+from tightbox.spec import ModelSpec
+from tightbox.training.signals import StopRequest
+from tightbox.training.team import Team
+
+CANVAS_COST = 0.6  # of a canvas's training time, decoding included, with room to spare
+LONGEST_STRETCH = 3.0  # seconds between looks at the clock and at signals
+SCORING_SHARE = 0.1  # of the time, kept for turning detections into metrics
+
+
+class Validator:
+    def __init__(self, dataset: Dataset, split: Split, spec: ModelSpec, device: torch.device, team: Team) -> None:
+        self.dataset, self.split, self.spec, self.device, self.team = dataset, split, spec, device, team
+        plan = Plan.choose(spec, None, None, False)
+        sizes, counts = np.unique(split.sizes, axis=0, return_counts=True)
+        self.canvases = int(np.dot([len(plan.views(*size)) for size in sizes.tolist()], counts))
+        self.measured_seconds: float | None = None
+        self.total_seconds = 0.0
+
+    def expected_seconds(self, seconds_per_canvas: float) -> float:
+        """What a whole validation should take, given the time to train on a canvas."""
+        if self.measured_seconds is None:
+            return CANVAS_COST * seconds_per_canvas * self.canvases
+        return 1.2 * self.measured_seconds
+
+    def __call__(self, network: Detector, stop: StopRequest, deadline: float = math.inf) -> Metrics | None:
+        """The metrics of the images that there was time for, on every process; None if they hold no object."""
+        began = time.monotonic()
+        seconds = self.team.from_leader(lambda: deadline - began) * (1 - SCORING_SHARE)
+        pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
+        model = Model(TorchBackend(network, self.device), self.spec, pixels)
+        # Shuffled, so that a part stands for the whole.
+        share = np.random.default_rng(0).permutation(len(self.split))[self.team.rank :: self.team.size]
+        parts = [part for own in self.team.gather(self._predict(model, share, stop, began + seconds)) for part in own]
+        metrics = self._score(parts) if parts else None
+        took = time.monotonic() - began
+        self.total_seconds += took
+        if metrics is not None:
+            self.measured_seconds = took * len(self.split) / metrics.images
+        return metrics
+
+    def _predict(
+        self, model: Model, share: NDArray[np.int64], stop: StopRequest, deadline: float
+    ) -> list[tuple[NDArray[np.int64], Results]]:
+        parts, done, count = [], 0, 1 if self.spec.tile else 4
+        while done < len(share) and count and not stop.number:
+            began, images = time.monotonic(), share[done : done + count]
+            results = collect_results(model, self.dataset, self.split.subset(images))
+            parts.append((images, replace(results, images=images[results.images])))
+            done += len(images)
+            per_image, left = (time.monotonic() - began) / len(images), deadline - time.monotonic()
+            # Without a deadline the parts are fixed, as a score can move in its last digit with the batch.
+            affordable = max(1, int(min(LONGEST_STRETCH, left / 2) / per_image)) if left > per_image else 0
+            count = affordable if math.isfinite(deadline) else self._images_in_a_stretch
+        return parts
+
+    @property
+    def _images_in_a_stretch(self) -> int:
+        pixels = self.canvases / len(self.split) * self.spec.preprocessing.long_side**2
+        return math.ceil(4 * (CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS) / pixels)
+
+    def _score(self, parts: list[tuple[NDArray[np.int64], Results]]) -> Metrics | None:
+        scored = np.sort(np.concatenate([images for images, _ in parts]))
+        split = self.split.subset(scored)
+        if split.truth.crowd.all():
+            return None
+        columns = zip(*((part.images, part.boxes, part.scores, part.labels) for _, part in parts), strict=True)
+        images, boxes, scores, labels = map(np.concatenate, columns)
+        rows = np.argsort(images, kind="stable")  # ties between scores fall as they do in `evaluate`
+        results = Results(np.searchsorted(scored, images[rows]), boxes[rows], scores[rows], labels[rows])
+        return score_results(results, self.dataset, split)
