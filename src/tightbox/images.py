@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,7 +42,10 @@ IMAGE_SUFFIXES = frozenset(
 )
 _DECODERS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"})
-_JPEG_END = b"\xff\xd9"
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_EXIF, _SCAN, _FRAMES = 0xE1, 0xDA, (0xC0, 0xC1, 0xC2)  # JPEG segment markers
+_HEADER_BYTES = 8192
+_MAX_LINKS_TO_A_FOLDER = 16  # several splits may link to one folder, but a web of links has no end
 
 # Pillow's own guard starts at 89 megapixels, which aerial and medical images pass. Ours replaces it.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -64,11 +68,9 @@ def read_image(path: FilePath) -> NDArray[np.uint8]:
     with _naming_failures(path):
         data = Path(path).read_bytes()
         # OpenCV is the faster decoder, but paints a cut-off file grey where Pillow refuses it.
-        if data.endswith(_JPEG_END) and data.startswith(b"\xff\xd8"):
-            header, is_cmyk = _scan_jpeg(io.BytesIO(data), path)
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-            if not is_cmyk and (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
-                return _turn_upright(pixels, header.orientation)
+        is_whole_jpeg = data.startswith(_JPEG_START) and data.endswith(_JPEG_END)
+        if is_whole_jpeg and (pixels := _decode_jpeg(data, path)) is not None:
+            return pixels
         with _open(io.BytesIO(data), path) as image:
             return _decode_deep_colour(image, data) if _has_deep_colour(image) else _from_pillow(image)
 
@@ -90,10 +92,15 @@ def to_rgb(source: ImageSource) -> NDArray[np.uint8]:
 
 def read_header(path: FilePath) -> Header:
     """Size and orientation, without decoding any pixels."""
-    with _naming_failures(path), open(path, "rb") as file:  # noqa: PTH123 (a Path would double the cost)
-        if file.read(2) == b"\xff\xd8":
-            return _scan_jpeg(file, path)[0]
-        return _header_of(_open(file, path))
+    try:
+        with open(path, "rb", buffering=0) as raw:  # noqa: PTH123 (making a Path would double the cost)
+            if header := _plain_jpeg_header(raw.read(_HEADER_BYTES)):
+                return header
+            raw.seek(0)
+            return _header_of(_open(io.BufferedReader(raw), path))
+    except Exception:
+        with _naming_failures(path):
+            raise
 
 
 def image_size(path: FilePath) -> tuple[int, int]:
@@ -104,8 +111,8 @@ def image_size(path: FilePath) -> tuple[int, int]:
 def verify_image(path: FilePath) -> None:
     """Raise if a file is cut off or damaged. Whole JPEGs and PNGs are passed without being decoded."""
     with _naming_failures(path), Path(path).open("rb") as file:
-        if file.read(2) == b"\xff\xd8":
-            _scan_jpeg(file, path)
+        if file.read(2) == _JPEG_START:
+            read_header(path)
             file.seek(-2, os.SEEK_END)
             if file.read() == _JPEG_END:
                 return
@@ -124,21 +131,27 @@ def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
-def walk(folder: FilePath, depth: int = 64, _above: frozenset[str] = frozenset()) -> Iterator[tuple[str, list[str]]]:
+def walk(folder: FilePath, depth: int = 64) -> Iterator[tuple[str, list[str]]]:
     """Yield each folder with its sorted file names. Links are followed; hidden files and litter are passed over."""
-    real = os.path.realpath(folder)
-    if real in _above:
-        return
-    try:
-        with os.scandir(folder) as listing:
-            entries = [(entry.name, entry.is_dir()) for entry in listing if not entry.name.startswith(".")]
-    except OSError as error:
-        if _above:
-            return
-        raise TightboxError(f"{folder}: cannot list this folder ({error.strerror}).") from error
-    yield os.fspath(folder), sorted(name for name, is_folder in entries if not is_folder)
-    for name in sorted(name for name, is_folder in entries if is_folder and depth and name not in _LITTER_FOLDERS):
-        yield from walk(Path(folder, name), depth - 1, _above | {real})
+    visits: Counter[str] = Counter()
+    pending: list[tuple[str, tuple[str, ...]]] = [(os.fspath(folder), ())]
+    while pending:
+        path, above = pending.pop()
+        visits[real := os.path.realpath(path)] += 1
+        if real in above or visits[real] > _MAX_LINKS_TO_A_FOLDER:
+            continue
+        try:
+            with os.scandir(path) as listing:
+                entries = [(entry.name, entry.is_dir()) for entry in listing if not entry.name.startswith(".")]
+        except OSError as error:
+            if above:
+                continue
+            raise TightboxError(f"{folder}: cannot list this folder ({error.strerror}).") from error
+        yield path, sorted(name for name, is_folder in entries if not is_folder)
+        inner = [
+            name for name, is_folder in entries if is_folder and name not in _LITTER_FOLDERS and len(above) < depth
+        ]
+        pending += [(str(Path(path, name)), (*above, real)) for name in sorted(inner, reverse=True)]
 
 
 @contextmanager
@@ -170,27 +183,33 @@ def _open(file: BinaryIO, path: FilePath) -> Image.Image:
     return image
 
 
-def _scan_jpeg(file: BinaryIO, path: FilePath) -> tuple[Header, bool]:
-    """The header, and whether the file is CMYK. Files without metadata, as most datasets' are, never reach Pillow."""
-    height = width = channels = 0
-    file.seek(2)
-    while len(start := file.read(10)) == 10:
-        lead, marker, length, _, *frame = struct.unpack(">BBHBHHB", start)
-        if lead != 0xFF or marker in (0xE1, 0xFF) or length < 2:
-            break
-        if marker in (0xC0, 0xC1, 0xC2):
-            height, width, channels = frame
-        if marker == 0xDA and 0 < height * width <= MAX_PIXELS:
-            return Header(height, width, 1), channels == 4
-        file.seek(length - 8, os.SEEK_CUR)
-    image = _open(file, path)
-    return _header_of(image), image.mode == "CMYK"
+def _plain_jpeg_header(data: bytes) -> Header | None:
+    """Most datasets' files are JPEGs without metadata, whose header this reads several times faster than Pillow."""
+    at, height, width, channels = 2, 0, 0, 0
+    while at + 10 <= len(data) and data[at] == 0xFF and (marker := data[at + 1]) not in (_EXIF, 0xFF):
+        if marker == _SCAN:
+            is_plain = data.startswith(_JPEG_START) and 0 < height * width <= MAX_PIXELS and channels != 4
+            return Header(height, width, 1) if is_plain else None
+        if marker in _FRAMES:
+            height, width, channels = struct.unpack_from(">HHB", data, at + 5)
+        at += 2 + 256 * data[at + 2] + data[at + 3]
+    return None
+
+
+def _decode_jpeg(data: bytes, path: FilePath) -> NDArray[np.uint8] | None:
+    if (header := _plain_jpeg_header(data)) is None:
+        image = _open(io.BytesIO(data), path)
+        if image.mode == "CMYK":
+            return None
+        header = _header_of(image)
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    return None if pixels is None else _turn_upright(pixels, header.orientation)
 
 
 def _orientation(image: Image.Image) -> int:
     try:
         # The base method, because PNG's own decodes the whole image in search of a tag that viewers would ignore.
-        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, TypeError, OSError, struct.error):
         return 1  # viewers show a photo with broken EXIF data as it is stored
     return int(tag) if tag in range(1, 9) else 1

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from label_files import Picture, coco, contents, images_of, jpeg, random_pictures, voc, write
+from label_files import Picture, coco, contents, createml, images_of, jpeg, random_pictures, voc, write, yolo
 from PIL import Image
 from pycocotools.coco import COCO
 
@@ -98,6 +98,16 @@ def test_an_output_in_use_or_inside_the_input_is_refused(tmp_path):
         convert_dataset(source, "coco", source / "coco")
     with pytest.raises(TightboxError, match="not an empty folder"):
         convert_dataset(source, "coco", tmp_path)
+
+
+@pytest.mark.parametrize(("export", "impossible", "possible"), [(yolo, "coco", "yolo"), (createml, "yolo", "voc")])
+def test_labels_without_images_or_sizes_keep_their_units(tmp_path, export, impossible, possible):
+    source = write(tmp_path / "in", export(PICTURES[:2]))
+    with pytest.raises(TightboxError, match="do not give its size"):
+        convert_dataset(source, impossible, tmp_path / "out")
+    images = write(tmp_path / "photos", images_of(PICTURES))
+    data = read_dataset(convert_dataset(source, possible, tmp_path / "out"), images=images)
+    assert (contents(data.splits["train"], data.names), data.problems) == (PICTURES[:2], [])
 
 
 def test_a_failure_leaves_nothing_behind(tmp_path):

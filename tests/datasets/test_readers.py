@@ -138,6 +138,18 @@ def test_yolo_configurations(tmp_path, paths, names):
     assert {name: split.labels.tolist() for name, split in data.splits.items()} == {"train": [0], "val": [1]}
 
 
+def test_yolo_does_not_search_a_folder_above_the_dataset(tmp_path):
+    files = {"data.yaml": f"train: {tmp_path}\nnames: [cat]", "a.jpg": IMAGE, "a.txt": "0 .5 .5 .2 .4"}
+    with pytest.raises(TightboxError, match="train is"):
+        read_dataset(write(tmp_path / "set", files))
+
+
+def test_one_yolo_split_takes_its_names_from_above(tmp_path):
+    write(tmp_path, {"data.yaml": "names: [cat]", "valid/images/a.jpg": IMAGE, "valid/labels/a.txt": "0 .5 .5 .2 .4"})
+    data = read_dataset(tmp_path / "valid")
+    assert (list(data.splits), data.names) == (["val"], ["cat"])
+
+
 def test_yolo_pose_rows_give_their_box(read):
     data = read({"a.txt": "0 .5 .5 .2 .4 .1 .1 .9 .9", "data.yaml": "train: .\nnames: [cat]\nkpt_shape: [2, 2]"})
     assert objects(data) == [("cat", 80, 30, 120, 70)]
@@ -189,6 +201,7 @@ def test_csv_spellings(read, text):
         ("filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,10,5,20,30,40", "line 2 has 7 cells"),
         ('filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,10,20,"1,030",40', "line 2 has '1,030'"),
         ("filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,10,,30,40", "line 2 has ''"),
+        ("filename;class;xmin;ymin;xmax;ymax\na.jpg;cat;1 2;20;30;40", "line 2 has '1 2'"),
         ("filename,class,x,y,width,height\na.jpg,cat,10,20,30,40", "no xmin column"),
         ("filename,kind,who,xmin,ymin,xmax,ymax\na.jpg,cat,me,10,20,30,40", "which of kind, who"),
     ],
@@ -196,6 +209,11 @@ def test_csv_spellings(read, text):
 def test_ambiguous_csv_is_refused(read, text, cause):
     with pytest.raises(TightboxError, match=cause):
         read({"x.csv": text})
+
+
+def test_csv_thousands_that_cannot_be_mistaken(read):
+    data = read({"x.csv": "image;class;x1;y1;x2;y2\nbig.jpg;cat;1 010;1.020,5;1,030.5;2 040,25"})
+    assert objects(data) == [("cat", 1010, 1020.5, 1030.5, 2040.25)]
 
 
 def test_cvat_shapes(read):

@@ -63,8 +63,8 @@ def _require_free(out: Path, source: Path) -> None:
 def _check_losses(dataset: Dataset, to: str) -> None:
     if errors := [p for p in dataset.problems if p.severity == "error" and p.kind not in IMAGE_FAULTS]:
         raise TightboxError(list_problems(errors))
-    for split in dataset.splits.values() if to != "yolo" else []:
-        require_sizes(split)
+    for split in dataset.splits.values():
+        require_sizes(split, as_fractions=to == "yolo")
     log_notices(dataset.problems)
     if to == "yolo" and (crowd := sum(int(split.crowd.sum()) for split in dataset.splits.values())):
         logger.warning("YOLO cannot mark boxes as crowd or difficult, so %d such boxes were left out.", crowd)

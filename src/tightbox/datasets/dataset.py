@@ -69,7 +69,7 @@ class Split(Sequence[Sample]):
 
     encoded_paths: NDArray[np.bytes_]  # [I]
     ids: NDArray[Any]  # [I] integers, or strings where a COCO file has those
-    sizes: NDArray[np.int64]  # [I, 2] upright (height, width). (1, 1) if unknown: its boxes are then fractions
+    sizes: NDArray[np.int64]  # [I, 2] upright (height, width). (1, 1) if unknown, so fractions stay fractions
     offsets: NDArray[np.int64]  # [I + 1] image i owns objects[offsets[i]:offsets[i + 1]]
     objects: Objects
     unmended: "Split | None" = None
@@ -108,6 +108,11 @@ class Split(Sequence[Sample]):
     def owners(self) -> NDArray[np.int64]:
         """[N] the position of each object's image."""
         return np.repeat(np.arange(len(self)), self.counts)
+
+    @property
+    def has_size(self) -> NDArray[np.bool_]:
+        """[I] False where neither an image nor its labels give a size."""
+        return self.sizes.max(1, initial=0) > 1
 
     def subset(self, indices: ArrayLike) -> "Split":
         """The images at these positions, or under this mask, with their ids unchanged."""

@@ -83,8 +83,8 @@ class Draft:
     def add_class(self, name: str, source: str, category_id: int | None = None) -> int:
         if len(self.classes) >= MAX_CLASSES:
             raise LabelError(source, f"has more than the limit of {MAX_CLASSES:,} classes.")
-        if not 0 < len(name := clean_name(name)) <= MAX_NAME_LENGTH:
-            raise LabelError(source, f"a class name is empty, or longer than {MAX_NAME_LENGTH} characters.")
+        if not 0 < len(name := clean_name(name)) <= MAX_NAME_LENGTH or "\0" in name:
+            raise LabelError(source, f"a class name is empty, not text, or longer than {MAX_NAME_LENGTH} characters.")
         self.classes.append((name, category_id))
         return len(self.classes) - 1
 

@@ -27,7 +27,7 @@ def measure(draft: Draft, entries: list[Entry], rows: Rows) -> NDArray[np.int64]
         frames = np.where(unrotated[:, None], declared, sizes)
         rows.boxes *= np.where(fractions[:, None], frames[:, [1, 0, 1, 0]], 1)[rows.owners]
     offsets = np.searchsorted(rows.owners, np.arange(len(entries) + 1))
-    for position in np.flatnonzero(unrotated | resized):
+    for position in np.flatnonzero(unrotated | resized).tolist():
         entry, own = entries[position], slice(offsets[position], offsets[position + 1])
         height, width = sizes[position].tolist()
         if unrotated[position]:

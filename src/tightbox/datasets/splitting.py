@@ -65,10 +65,10 @@ def evaluation_split(
     return chosen, split
 
 
-def require_sizes(split: Split) -> None:
-    """Refuse boxes that are still fractions. Taken for pixels, they would be wrong without a word."""
-    for position in np.flatnonzero((split.sizes == 1).all(1) & (split.counts > 0)):
-        if (sample := split[position]).objects.exact_boxes.max() <= 1:
+def require_sizes(split: Split, *, as_fractions: bool = False) -> None:
+    """Refuse boxes that need an unknown size to become pixels, or fractions. They would be wrong without a word."""
+    for position in np.flatnonzero(~split.has_size & (split.counts > 0)).tolist():
+        if ((sample := split[position]).objects.exact_boxes.max() <= 1) != as_fractions:
             raise TightboxError(
                 f"{sample.path} is missing or damaged, and its labels do not give its size. "
                 "Restore it, or name the folder of the images with --images."

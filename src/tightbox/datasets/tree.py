@@ -13,7 +13,7 @@ from tightbox.datasets import layout
 from tightbox.datasets.dataset import SPLIT_NAMES
 from tightbox.datasets.parsing import LabelError
 from tightbox.errors import TightboxError
-from tightbox.images import is_image_name, walk
+from tightbox.images import IMAGE_SUFFIXES, is_image_name, walk
 
 MAX_FILES = 20_000_000
 _DEPTH_BESIDE_A_FILE = 4  # its folder may be a home folder, and not a dataset's
@@ -21,7 +21,9 @@ _DEPTH_BESIDE_A_FILE = 4  # its folder may be a home folder, and not a dataset's
 
 def name_key(name: str) -> str:
     """What stays the same when a name passes through Windows or macOS, or an image is saved in another format."""
-    stem = name.rpartition(".")[0] if is_image_name(name) else name
+    stem, dot, suffix = name.rpartition(".")
+    if dot + suffix.lower() not in IMAGE_SUFFIXES:
+        stem = name
     return stem.lower() if stem.isascii() else unicodedata.normalize("NFC", stem).lower()
 
 
@@ -68,7 +70,8 @@ class Tree:
         """The names of a folder's images, by `name_key`."""
         if folder not in self._images:
             found = self._images[folder] = {}
-            for name in next(walk(folder))[1] if os.path.isdir(folder) else []:
+            listed = vars(self).get("folders", {}).get(folder)
+            for name in listed or (next(walk(folder))[1] if os.path.isdir(folder) else []):
                 if is_image_name(name):
                     found.setdefault(name_key(name), []).append(name)
         return self._images[folder]
@@ -90,7 +93,7 @@ class Tree:
         if (likely := self._likely.get((origin, written, split))) is None:
             likely = self._likely[origin, written, split] = self._likely_folders(written, origin)
         for folder in likely:
-            if names := self.images_in(folder).get(key):
+            if names := self._images[folder].get(key):
                 return folder + os.sep + _closest_name(names, name), True
         if key in self._folders_by_key:
             best = self._best_folders(key, written, origin, split)
@@ -129,7 +132,9 @@ class Tree:
         if self._is_bare(origin):
             bases.insert(0, self.root)
         bases = [self._image_root] if self._image_root else bases
-        return list(dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases))
+        first, *others = dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases)
+        self.images_in(first)
+        return [first, *filter(self.images_in, others)]
 
     def _is_bare(self, label_file: str) -> bool:
         """Whether a file of many images' labels has neither images around it nor a folder that names its split."""

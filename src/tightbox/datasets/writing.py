@@ -27,7 +27,7 @@ def _write_coco(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) 
     categories = [{"id": id, "name": name} for id, name in zip(dataset.category_ids, dataset.names, strict=True)]
     for name, split in dataset.splits.items():
         objects, boxes = split.objects, split.objects.exact_boxes
-        images = zip(split.ids.tolist(), names[name], split.sizes.tolist(), strict=True)
+        images = zip(split.ids.tolist(), names[name], _declared_sizes(split), strict=True)
         columns = (
             objects.ids + (objects.ids == 0) * (objects.ids.max(initial=0) + 1),  # pycocotools takes 0 for "no match"
             split.ids[split.owners],
@@ -91,7 +91,7 @@ def _write_voc(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) -
             )
         ]
         stems = [os.path.splitext(file)[0] for file in names[name]]
-        images = zip(names[name], stems, split.sizes.tolist(), _by_image(split, rows), strict=True)
+        images = zip(names[name], stems, _declared_sizes(split), _by_image(split, rows), strict=True)
         for file, stem, (height, width), objects in images:
             text = (
                 f"<annotation>\n  <folder>JPEGImages</folder>\n  <filename>{escape(file)}</filename>\n  <size>\n"
@@ -100,6 +100,10 @@ def _write_voc(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) -
             )
             _write(out / "Annotations" / f"{stem}.xml", text.encode())
         _write(out / "ImageSets" / "Main" / f"{name}.txt", "".join(f"{stem}\n" for stem in stems).encode())
+
+
+def _declared_sizes(split: Split) -> list[list[int]]:
+    return (split.sizes * split.has_size[:, None]).tolist()
 
 
 def _by_image(split: Split, rows: list[str]) -> Iterator[str]:

@@ -39,9 +39,9 @@ def _read_tracks(draft: Draft, path: str, root: Element, split: str | None) -> N
     frames: dict[tuple[str, int], list[tuple[Element, str]]] = {}
     for track in root.findall("track"):
         for shape in (shape for shape in track if not is_true(shape.get("outside"))):
-            if not re.fullmatch(r"\d{1,9}", frame := shape.get("frame", "")):
+            if not re.fullmatch(r"\d{1,9}", number := shape.get("frame", "")):
                 raise LabelError(path, f"a shape of the track {track.get('id')} has no frame number.")
-            frames.setdefault((track.get("subset", ""), int(frame)), []).append((shape, track.get("label", "")))
+            frames.setdefault((track.get("subset", ""), int(number)), []).append((shape, track.get("label", "")))
     if len({track.get("task_id") for track in root.findall("track")}) > 1:
         raise LabelError(path, "holds the tracks of several videos. Export it as `CVAT for images`.")
     height, width = (
@@ -49,7 +49,7 @@ def _read_tracks(draft: Draft, path: str, root: Element, split: str | None) -> N
     )
     for (subset, frame), shapes in sorted(frames.items()):
         place = draft.tree.locate(f"images/{subset}/frame_{frame:06d}.png", path)
-        image = draft.add_image(place, path, layout.split_called(subset) or split, (height, width), int(frame))
+        image = draft.add_image(place, path, layout.split_called(subset) or split, (height, width), frame)
         for shape, label in shapes:
             _add_shape(draft, image, shape, label)
 

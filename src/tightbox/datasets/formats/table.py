@@ -33,7 +33,8 @@ _COLUMNS = {  # in order of preference, in lower case and without punctuation
 }
 _WITHOUT_HEADER = ["image", "xmin", "ymin", "xmax", "ymax", "class"]  # as keras-retinanet and Roboflow write it
 _TITLE_ROWS = 30
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_CLEARLY_GROUPED = re.compile(r"-?\d{1,3}(?P<separator>\s|\.(?=\d+,)|,(?=\d+\.))\d{3}([.,]\d+)?")  # 1 030 or 1.030,5
+_GROUPED = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # as thousands, 100,000 and more would be no pixel position
 
 
 def looks_like_labels(text: str) -> bool:
@@ -123,17 +124,19 @@ class _Numbers:
     def parse(self, cell: str, line: int) -> float:
         text = cell
         if not cell.isdecimal() and ("," in cell or "." in self.marks or not cell.isascii() or " " in cell):
-            text = "".join(cell.split()).replace("\u2212", "-")
+            text = cell.strip().replace("\u2212", "-")
+            if grouped := _CLEARLY_GROUPED.fullmatch(text):
+                text = text.replace(grouped["separator"], "")
             mark = "," if text.rfind(",") > text.rfind(".") else "."
             if _GROUPED.fullmatch(text) and mark in self.marks:
                 self.doubtful.setdefault(mark, (line, cell))
             elif mark in text:
                 self.decimal.add(mark)
-            text = text.replace("." if mark == "," else ",", "").replace(",", ".")
+            text = text.replace(",", ".")
         try:
             return float(text)
         except ValueError:
-            raise LabelError(self.path, f"line {line} has {cell!r} where a number is needed.") from None
+            raise LabelError(self.path, f"line {line} has {cell[:60]!r} where a number is needed.") from None
 
     def refuse_doubts(self) -> None:
         for mark, (line, cell) in self.doubtful.items():
@@ -221,7 +224,7 @@ def _fit_row(path: str, line: int, row: list[str], length: int) -> list[str]:
 
 def _open_images_names(draft: Draft) -> dict[str, str]:
     """Open Images calls classes /m/01g317, and names them in a file of their own."""
-    names = {}
+    names: dict[str, str] = {}
     for path in draft.tree.files(".csv"):
         if "class-descriptions" in os.path.basename(path) or os.path.basename(path) == "classes.csv":
             rows = numbered_rows(path, read_text(path), ",")

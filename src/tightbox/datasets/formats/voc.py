@@ -23,13 +23,10 @@ def split_lists(tree: Tree) -> list[str]:
 
 def read(draft: Draft, files: list[str]) -> None:
     listed = _read_lists(draft, files)
-    for path, split in listed:
-        with draft.collecting_errors():
-            _read_file(draft, path, split)
     done = {path for path, _ in listed}
     has_train = any(split == "train" for _, split in listed)
-    for path in (path for path in files if path not in done):
-        split = draft.tree.split_of_folder(path)
+    others = [(path, draft.tree.split_of_folder(path)) for path in files if path not in done]
+    for path, split in [*listed, *others]:
         if has_train and split is None:
             draft.notice("image in no split", path, "is in none of the lists of splits, so was left out")
             continue
@@ -47,8 +44,8 @@ def _read_lists(draft: Draft, files: list[str]) -> list[tuple[str, str]]:
     for list_file in lists:
         split = layout.split_called(layout.stem_of(list_file)) or "trainval"
         for line in read_lines(list_file):
-            if path := _listed_file(line, list_file, by_key):
-                members.setdefault(split, {})[path] = None
+            if file := _listed_file(line, list_file, by_key):
+                members.setdefault(split, {})[file] = None
             elif split != "trainval" or len(lists) < 3:
                 message = f"lists {line[:80]}, which has no XML file and was left out"
                 draft.notice("no label file", list_file, message, layout.split_called(split))

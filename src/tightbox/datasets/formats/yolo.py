@@ -9,9 +9,8 @@ from tightbox.datasets.formats.yolo_config import (
     CONFIG_SUFFIXES,
     Config,
     is_config,
-    name_files,
+    names_nearby,
     read_config,
-    read_names,
 )
 from tightbox.datasets.formats.yolo_files import has_rows, label_files, listed_images, peek, unlisted_images
 from tightbox.datasets.parsing import MAX_CLASSES, LabelError, read_text
@@ -51,7 +50,7 @@ def read(draft: Draft, files: list[str]) -> None:
         config.sources[tree.split_of_file(tree.main_file) or "train"] = [tree.main_file]
     for other in files[1:] if is_config(files[0]) else []:
         draft.notice("file passed over", other, f"was not read, because {files[0]} was")
-    names = config.names or read_names(next(iter(name_files(tree)), None))
+    names = config.names or names_nearby(tree)
     if not names:
         draft.notice("no class names", tree.root, "has no data.yaml or classes.txt, so classes are named by number")
     labels = {number: draft.add_class(name, config.path, number) for number, name in names.items()}

@@ -42,7 +42,7 @@ def read_config(tree: Tree, path: str) -> Config:
     if isinstance(names, str):
         if (names_file := resolve(tree, config, names)) is None:
             raise LabelError(path, f"names is {names!r}, which is neither a list of classes nor a file that is there.")
-        config.names = read_names(names_file)
+        config.names = _read_names(names_file)
     elif isinstance(names, list):
         config.names = dict(enumerate(_strings(path, "names", names)))
     elif names:
@@ -61,17 +61,26 @@ def _strings(path: str, key: str, values: list[Any]) -> list[str]:
     return values
 
 
-def name_files(tree: Tree) -> list[str]:
-    files = tree.files(".names", *NAME_FILES)
-    named = [path for path in files if os.path.basename(path).lower() in NAME_FILES or path.lower().endswith(".names")]
-    for other in named[1:]:
-        if read_lines(other) != read_lines(named[0]):
-            raise LabelError(other, f"lists other classes than {named[0]}. Remove the one that is wrong.")
-    return named
+def names_nearby(tree: Tree) -> dict[int, str]:
+    """From a list of classes in the dataset or, when one split's folder was given, from the folder above."""
+    files = list(filter(_is_name_file, tree.files(".names", *NAME_FILES)))
+    for other in files[1:]:
+        if read_lines(other) != read_lines(files[0]):
+            raise LabelError(other, f"lists other classes than {files[0]}. Remove the one that is wrong.")
+    above, own = os.path.split(tree.root)
+    if not files and (layout.split_called(own) or own.lower() in layout.IMAGE_FOLDERS | layout.LABEL_FOLDERS):
+        if os.path.isfile(config := os.path.join(above, "data.yaml")):
+            return read_config(tree, config).names
+        files = [path for name in NAME_FILES if os.path.isfile(path := os.path.join(above, name))]
+    return _read_names(files[0]) if files else {}
 
 
-def read_names(path: str | None) -> dict[int, str]:
-    lines = read_lines(path) if path else []
+def _is_name_file(path: str) -> bool:
+    return os.path.basename(path).lower() in NAME_FILES or path.lower().endswith(".names")
+
+
+def _read_names(path: str) -> dict[int, str]:
+    lines = read_lines(path)
     numbered = [re.fullmatch(rf"{number}[:,\s]\s*(.+)", line) for number, line in enumerate(lines)]
     return dict(enumerate([match[1] for match in numbered if match] if all(numbered) else lines))
 
@@ -80,6 +89,8 @@ def resolve(tree: Tree, config: Config, written: str) -> str | None:
     """Find a path that was written for another computer or working folder, by the longest tail that is here."""
     home, written = os.path.dirname(config.path), native(written)
     literal = os.path.normpath(os.path.join(home, native(config.base), written))
+    if home.startswith(os.path.join(literal, "")):
+        return None  # a folder above the dataset, such as /, is a slip and could take hours to search
     # Roboflow's `../train/images` means the folder inside, even if a neighbour has one too.
     if not written.startswith("..") and os.path.exists(literal):
         return literal

@@ -65,7 +65,7 @@ def unlisted_images(draft: Draft) -> Images:
         for names in tree.images_in(folder).values():
             places = [(folder + os.sep + name, True) for name in names]
             label_of |= dict.fromkeys([p for p in places if p not in label_of], label_of.get(places[0]))
-    listed = {}
+    listed: dict[str, str] = {}
     for path in tree.files(".txt"):
         if (split := layout.split_called(layout.stem_of(path))) and not tree.has_image_for(path):
             listed |= {tree.locate(line, path)[0]: split for line in read_lines(path)}
