@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tightbox.detections import Detections as Detections
     from tightbox.errors import TightboxError as TightboxError
     from tightbox.evaluation import Metrics as Metrics
+    from tightbox.importing import import_checkpoint as import_checkpoint
     from tightbox.inference import Model as Model
     from tightbox.training.api import train as train
 
@@ -27,6 +28,7 @@ _EXPORTS = {
     "convert_dataset": "tightbox.datasets",
     "demo": "tightbox.demonstration",
     "evaluate": "tightbox.api",
+    "import_checkpoint": "tightbox.importing",
     "load": "tightbox.api",
     "predict": "tightbox.api",
     "read_dataset": "tightbox.datasets",

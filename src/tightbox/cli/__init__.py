@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tightbox
-from tightbox.cli import check, convert, demo, evaluate, predict, train
+from tightbox.cli import check, convert, demo, evaluate, import_, models, predict, train
 from tightbox.cli.terminal import NoticeHandler
 from tightbox.errors import TightboxError
 
@@ -25,6 +25,8 @@ app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(check.check)
 app.command()(convert.convert)
+app.command("import")(import_.import_)
+app.command()(models.models)
 
 
 def _show_version(asked: bool) -> None:
