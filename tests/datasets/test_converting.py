@@ -105,7 +105,7 @@ def test_labels_without_images_or_sizes_keep_their_units(tmp_path, export, impos
     source = write(tmp_path / "in", export(PICTURES[:2]))
     with pytest.raises(TightboxError, match="do not give its size"):
         convert_dataset(source, impossible, tmp_path / "out")
-    images = write(tmp_path / "photos", images_of(PICTURES))
+    images = write(tmp_path / "photos", images_of(PICTURES[:2]))
     data = read_dataset(convert_dataset(source, possible, tmp_path / "out"), images=images)
     assert (contents(data.splits["train"], data.names), data.problems) == (PICTURES[:2], [])
 

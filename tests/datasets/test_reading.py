@@ -27,6 +27,13 @@ def test_of_two_formats_the_first_with_splits_is_read(tmp_path, caplog):
     assert read_dataset(tmp_path, format="voc").format == "voc"
 
 
+def test_strays_do_not_displace_the_labels(tmp_path):
+    predictions = "image,class,score,x1,y1,x2,y2\n000000.jpg,cat,0.9,1,2,3,4"
+    strays = {"data.yaml": "train: a/b\nval: a/c\nnames: [cat]", "README.txt": "Cats", "found.csv": predictions}
+    data = read_dataset(write(tmp_path, IMAGES | table(PICTURES) | strays))
+    assert (contents(data.splits["train"], data.names), kinds(data)) == (PICTURES, ["file passed over"])
+
+
 @pytest.mark.parametrize(
     ("folder", "split"),
     [

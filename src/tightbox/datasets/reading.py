@@ -1,8 +1,10 @@
 """Read a dataset in whatever format it has."""
 
+import gc
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tightbox.datasets.assembling import assemble
@@ -45,9 +47,10 @@ def read_dataset(
         logger.info("%s %s.", path, message)
         draft.notice("several formats", draft.tree.root, message)
     _note_passed_over(draft, files[chosen], others)
-    with draft.collecting_errors():
-        FORMATS[chosen](draft, files[chosen])
-    dataset = assemble(draft, chosen, splits)
+    with _collector_paused():
+        with draft.collecting_errors():
+            FORMATS[chosen](draft, files[chosen])
+        dataset = assemble(draft, chosen, splits)
     unreadable = [problem for problem in dataset.problems if problem.kind == "unreadable labels"]
     if unreadable and (strict or not dataset.splits):
         raise TightboxError(list_problems(unreadable))
@@ -61,6 +64,18 @@ def list_problems(problems: Sequence[Problem], limit: int = 10) -> str:
     if len(problems) > limit:
         lines.append(f"... and {len(problems) - limit:,} more, which `tightbox check --all` lists.")
     return "\n".join(lines)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes millions of objects and no cycles, and the collector would scan them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _open_tree(path: FilePath, images: FilePath | None) -> Tree:

@@ -22,7 +22,7 @@ def find_label_files(tree: Tree) -> tuple[dict[str, list[str]], list[str]]:
     for path in [tree.main_file] if tree.main_file else tree.files(*_SUFFIXES):
         found[_format_of(path)].append(path)
     if tree.main_file is None or None in found:
-        found["yolo"] = yolo.find_files(tree)
+        found["yolo"] = yolo.find_files(tree, has_other_labels=any(found))
         found[None] = [path for path in found[None] if path not in found["yolo"][:1]]
     for name in _ONE_FILE_AN_IMAGE:
         # A file that is named for an image and lies among label files is a damaged one of those.

@@ -43,9 +43,18 @@ def looks_like_labels(text: str) -> bool:
 
 
 def read(draft: Draft, files: list[str]) -> None:
+    scored = [path for path in files if len(files) > 1 and _has_scores(path)]
     for path in files:
+        if path in scored and len(scored) < len(files):
+            draft.notice("file passed over", path, "has a score column, so was taken for a model's predictions")
+            continue
         with draft.collecting_errors():
             _read_file(draft, path)
+
+
+def _has_scores(path: str) -> bool:
+    found = _find_header(read_text(path))
+    return found is not None and "score" in map(_normal, found[2])
 
 
 def numbered_rows(path: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -18,20 +18,23 @@ from tightbox.datasets.shapes import Box, points_extent
 from tightbox.datasets.tree import Tree
 
 # A training run's own settings may have `val: true`, so a split counts only if it is a path.
-_CONFIG_KEY = re.compile(rb"^\W*(names\W?\s*[:=]|train\W?\s*[:=].*[/\\.])", re.MULTILINE | re.IGNORECASE)
+_CONFIG_KEY = re.compile(rb"^[^\w\n]*(names\W?\s*[:=]|train\W?\s*[:=].*[/\\.])", re.MULTILINE | re.IGNORECASE)
 _IMAGE_LINE = re.compile(rb"\.(jpe?g|png|bmp|tiff?|webp)\s*$", re.MULTILINE | re.IGNORECASE)
 _SEPARATOR = re.compile(r"\s*;\s*|,\s+|\s+")
 
 
-def find_files(tree: Tree) -> list[str]:
+def find_files(tree: Tree, has_other_labels: bool) -> list[str]:
     """The dataset's configurations, best first, or else its label files."""
     if tree.main_file:
         is_list = tree.main_file.lower().endswith(".txt") and _IMAGE_LINE.search(peek(tree.main_file))
         return [tree.main_file] if is_list or _is_dataset_config(tree.main_file) else []
-    texts = tree.files(".txt")
-    if texts and (configs := list(filter(_is_dataset_config, tree.files(*CONFIG_SUFFIXES)))):
+    is_labelled = any(map(has_rows, tree.files(".txt")))
+    # A data.yaml often lies beside labels that have yet to be converted.
+    if (is_labelled or not has_other_labels) and (
+        configs := list(filter(_is_dataset_config, tree.files(*CONFIG_SUFFIXES)))
+    ):
         return sorted(configs, key=lambda p: (p.count(os.sep), p.endswith(".data"), layout.stem_of(p) != "data"))
-    return label_files(tree) if any(map(has_rows, texts)) else []
+    return label_files(tree) if is_labelled else []
 
 
 def is_divided(tree: Tree, config_file: str) -> bool:

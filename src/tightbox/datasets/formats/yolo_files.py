@@ -11,7 +11,7 @@ from tightbox.datasets.parsing import LabelError, read_bytes, read_lines
 from tightbox.datasets.tree import Tree, name_key, native
 from tightbox.images import is_image_name, walk
 
-_ROW = re.compile(rb"^\W*\w[\w.+-]*([ \t,;]+-?[\d.][\d.e+-]*){4}", re.MULTILINE)
+_ROW = re.compile(rb"^[^\w\n]*\w[\w.+-]*([ \t,;]+-?[\d.][\d.e+-]*){4}", re.MULTILINE)
 
 Place = tuple[str, bool]  # as `Tree.locate` gives it
 Pairs = dict[Place, str | None]  # each image's label file
