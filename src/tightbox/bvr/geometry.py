@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tightbox.nn.layers import without_autocast
+
 
 def sine_embedding(values: Tensor, frequencies: int) -> Tensor:
     """Map [...] values to [..., 2 * frequencies] sines and cosines."""
@@ -53,7 +55,7 @@ class SharedMap(nn.Module):
 
     def forward(self, displacements: Tensor) -> Tensor:
         """Map [B, Q, K, 2] displacements, in nodes, to the [B, heads, Q, K] term that is added before the softmax."""
-        with torch.autocast(displacements.device.type, enabled=False):
+        with without_autocast(displacements):
             values = self.values().expand(len(displacements), -1, -1, -1)
             # Without aligned corners this stretches by (size + 1) / size, as the release's checkpoints expect.
             points = displacements * (2 / self.size)
@@ -70,7 +72,7 @@ class DirectGeometry(nn.Module):
         self.network = GeometryNetwork(width, heads)
 
     def forward(self, displacements: Tensor) -> Tensor:
-        with torch.autocast(displacements.device.type, enabled=False):
+        with without_autocast(displacements):
             found = self.network(*displacements.unbind(-1)).permute(0, 3, 1, 2)
             return as_log_weight(found) if self.log else found
 

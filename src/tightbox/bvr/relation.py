@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from tightbox.bvr.attention import SHUT_OUT, KeyAttention
 from tightbox.bvr.geometry import as_log_weight, sine_embedding
 from tightbox.nn.boxes import centers, extents, take
-from tightbox.nn.layers import initialize
+from tightbox.nn.layers import initialize, without_autocast
 
 EMBEDDING = 64
 
@@ -32,7 +32,7 @@ class Relation(nn.Module):
 
     def forward(self, vectors: Tensor, embedded: Tensor, keys: Tensor, allowed: Tensor) -> Tensor:
         """Enrich [B, R, C] vectors from the [B, K] of them that are keys, as far as those are [B, K] allowed."""
-        with torch.autocast(vectors.device.type, enabled=False):
+        with without_autocast(vectors):
             term = as_log_weight(self.geometry(embedded)).permute(0, 3, 1, 2) + (~allowed * SHUT_OUT)[:, None, None]
         # With no key allowed, the softmax would otherwise spread over those that are not.
         gathered = self.attention(vectors, take(vectors, keys), term) * allowed.any(1)[:, None, None]

@@ -15,7 +15,7 @@ from tightbox.nn.priors import RETINA_ANCHORS
 Settings = dict[str, object]
 
 # By the blocks in the third stage, and the first block's 3x3 convolution as (outputs, inputs of one group).
-_BOTTLENECKS = {
+_BOTTLENECKS: dict[tuple[int, ...], str] = {
     (6, 64, 64): "resnet50",
     (23, 64, 64): "resnet101",
     (36, 64, 64): "resnet152",
@@ -24,7 +24,7 @@ _BOTTLENECKS = {
     (23, 256, 8): "resnext101_32x8d",
     (23, 256, 4): "resnext101_64x4d",
 }
-_BASIC = {(2, 64, 64): "resnet18", (6, 64, 64): "resnet34"}
+_BASIC: dict[tuple[int, ...], str] = {(2, 64, 64): "resnet18", (6, 64, 64): "resnet34"}
 _RELEASED_MAP_SIZES = {"resnet50": 400, "resnext101_64x4d": 300}
 
 

@@ -18,4 +18,4 @@ def build(spec: ModelSpec, pretrained: bool = False) -> Detector:
         network = TightDetector(spec.architecture, len(spec.names), normalize, pretrained)
     else:
         network = paper_detector(spec.architecture, len(spec.names), normalize, pretrained)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

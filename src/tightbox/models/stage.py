@@ -104,7 +104,7 @@ class Stage(nn.Module):
         return logits, for_classes if self.class_branch is self.box_branch else finish(self.box_branch)
 
     def box_outputs(self, features: Tensor, boxes: Tensor, keys: KeySet | None, rows: Tensor | None = None) -> Tensor:
-        """The localizer's [B, Q, classes or 1, channels] outputs at [B, Q] of the [B, R, 4] boxes, or at all of them."""
+        """The localizer's [B, Q, classes or 1, channels] outputs at [B, Q] of the [B, R, 4] boxes, or at all."""
         if rows is not None:
             features, boxes = features[torch.arange(len(rows), device=rows.device)[:, None], rows], take(boxes, rows)
         if self.sides is None:

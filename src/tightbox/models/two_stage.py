@@ -15,7 +15,7 @@ from tightbox.models.stage import Stage
 from tightbox.nn.boxes import take
 from tightbox.nn.detector import Predictions, Targets
 from tightbox.nn.matchers import Matches
-from tightbox.nn.regions import pool_regions
+from tightbox.nn.regions import RegionPool
 from tightbox.nn.selection import marked_rows, sample
 
 
@@ -44,15 +44,15 @@ class TwoStageHead(nn.Module):
             f"stages.{index}.{name}" for index, stage in enumerate(self.stages) for name in stage.class_parameters()
         ]
 
-    def _pool(self, levels: Sequence[Tensor], boxes: Tensor) -> Tensor:
-        return pool_regions(levels[:-1], STRIDES[:-1], boxes, self.rules.roi_size)
+    def _pool(self, levels: Sequence[Tensor]) -> RegionPool:
+        return RegionPool(levels[:-1], STRIDES[:-1], self.rules.roi_size)
 
-    def _keys(self, levels: Sequence[Tensor], regions: Regions) -> tuple[KeySet | None, RegionPoints | None]:
+    def _keys(self, pool: RegionPool, regions: Regions) -> tuple[KeySet | None, RegionPoints | None]:
         if self.point_head is None:
             return None, None
         best = slice(self.point_head.regions)
         windows = windows_of(regions.boxes[:, best])
-        return self.point_head(self._pool(levels, windows), windows, regions.proposed[:, best])
+        return self.point_head(pool(windows), windows, regions.proposed[:, best])
 
     @torch.no_grad()
     def _moved(self, stage: Stage, features: Tensor, boxes: Tensor, keys: KeySet | None, sizes: Tensor) -> Tensor:
@@ -61,10 +61,11 @@ class TwoStageHead(nn.Module):
     def forward(self, levels: Sequence[Tensor], sizes: Tensor, floor: float) -> Predictions:
         """Candidates for NMS. The last stage localizes only the regions that have a class score above `floor`."""
         regions = self.proposer(levels, sizes, self.rules.proposals, self.rules.proposals)
-        keys, _ = self._keys(levels, regions)
+        pool = self._pool(levels)
+        keys, _ = self._keys(pool, regions)
         votes, last = [], self.stages[-1]
         for stage in self.stages:
-            logits, features = stage(self._pool(levels, regions.boxes), regions, keys)
+            logits, features = stage(pool(regions.boxes), regions, keys)
             votes.append(logits)
             if stage is not last:
                 regions = Regions(self._moved(stage, features, regions.boxes, keys, sizes), regions.rank)
@@ -73,20 +74,21 @@ class TwoStageHead(nn.Module):
         outputs, regions = last.box_outputs(features, regions.boxes, keys, rows), regions.at(rows)
         for _ in range(self.rules.iterations - 1):
             regions = Regions(last.rules.localization.decode(regions.boxes, outputs[:, :, 0], sizes)[0], regions.rank)
-            outputs = last.box_outputs(last(self._pool(levels, regions.boxes), regions, keys)[1], regions.boxes, keys)
+            outputs = last.box_outputs(last(pool(regions.boxes), regions, keys)[1], regions.boxes, keys)
         return last.candidates(take(scores, rows), regions.boxes, outputs, sizes, floor)
 
     def losses(self, levels: Sequence[Tensor], sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         rules, losses = self.rules, self.proposer.losses(levels, sizes, targets)
         regions = self.proposer(levels, sizes, 2 * rules.proposals, rules.training_proposals)
-        keys, points = self._keys(levels, regions)
+        pool = self._pool(levels)
+        keys, points = self._keys(pool, regions)
         if points is not None:
             best = slice(points.windows.shape[1])
             matches = self.stages[0].rules.matcher.regions(regions.boxes[:, best], regions.proposed[:, best], targets)
             losses |= rules.point_weights.apply(*region_point_losses(points, matches, targets))
         for index, stage in enumerate(self.stages):
             regions, matches = self._sample(index, regions, targets)
-            logits, features = stage(self._pool(levels, regions.boxes), regions, keys)
+            logits, features = stage(pool(regions.boxes), regions, keys)
             found = stage.losses(logits, features, regions.boxes, keys, matches, targets, rules.samples // 4)
             suffix = f"_{index + 1}" if len(self.stages) > 1 else ""
             losses |= {name + suffix: loss / 2**index for name, loss in found.items()}

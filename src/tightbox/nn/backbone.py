@@ -58,7 +58,7 @@ class Backbone(nn.Module):
         return torch.zeros(1, 3, 64, 64, device=next(self.parameters()).device)
 
 
-def _create(name: str, pretrained: bool) -> nn.Module:
+def _create(name: str, pretrained: bool) -> Any:
     # Only registered names: a model file must not be able to point timm at a hub or a folder.
     if ":" in name or not timm.is_model(name):
         raise TightboxError(f"timm has no model called {name!r}. `timm.list_models(pretrained=True)` lists them.")

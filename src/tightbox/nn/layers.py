@@ -1,10 +1,16 @@
 """Convolution blocks that the papers' pyramids and heads are made of."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torchvision.ops import deform_conv2d
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[object]:
+    kind = tensor.device.type
+    return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
 
 
 class DeformableConv(nn.Conv2d):
@@ -18,7 +24,7 @@ class DeformableConv(nn.Conv2d):
 
     def forward(self, features: Tensor) -> Tensor:
         offsets, mask = self.conv_offset(features).float().split([18, 9], 1)
-        with torch.autocast(features.device.type, enabled=False):
+        with without_autocast(features):
             return deform_conv2d(features.float(), offsets, self.weight, self.bias, self.stride, 1, mask=mask.sigmoid())
 
 
@@ -77,5 +83,5 @@ def tower(
 
 def in_float32(layer: nn.Module, features: Tensor) -> Tensor:
     """Run a box predictor outside autocast: half precision would blur a far side by a pixel or two."""
-    with torch.autocast(features.device.type, enabled=False):
+    with without_autocast(features):
         return layer(features.float())

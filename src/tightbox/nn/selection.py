@@ -7,15 +7,19 @@ from tightbox.nn.boxes import take
 from tightbox.nn.matchers import Matches
 
 
+def counting_is_free(tensor: Tensor) -> bool:
+    """Whether shapes may depend on values: that would stall a GPU, and fix an export's shapes to one input."""
+    return tensor.device.type == "cpu" and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
 def marked_rows(mask: Tensor, most: int | None = None) -> Tensor:
     """Indices [B, Q >= 1] that cover the rows marked in a [B, N] mask, of which an image has at most `most`.
 
-    Unmarked rows fill the rest. On a CPU, Q is as small as it can be. Elsewhere counting would stall the device
-    and fix an export's shapes to one input, so Q is `most`.
+    Unmarked rows fill the rest. Where counting is free, Q is as small as it can be; elsewhere it is `most`.
     """
     images, rows = mask.shape
     count = rows if most is None else min(most, rows)
-    if mask.device.type == "cpu" and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
+    if counting_is_free(mask):
         count = max(1, int(mask.sum(1).max()))
     if count == rows:
         return torch.arange(rows, device=mask.device).expand(images, -1)
