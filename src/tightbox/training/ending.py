@@ -39,7 +39,7 @@ def finish(loop: Loop, record: RunRecord, folder: RunFolder) -> Run:
         except DivergedError:
             raise DivergedError(team.from_leader(lambda: _keep_last_good(loop, record, folder))) from None
         except BaseException:
-            if loop.is_between_steps and loop.trainer.steps:
+            if loop.is_between_steps and loop.trainer.steps and not loop.trainer.faults:
                 _save_checkpoint(loop)
             raise
         if loop.is_stopped:
@@ -88,7 +88,7 @@ def _save_finished(loop: Loop, record: RunRecord, folder: RunFolder, metrics: Me
 def _save_unfinished(loop: Loop, spec: ModelSpec, folder: RunFolder) -> None:
     assert loop.keeper
     checkpoint = loop.checkpoint()
-    since = "" if loop.keeper.save(checkpoint) else " from the last checkpoint"
+    since = "" if not loop.trainer.faults and loop.keeper.save(checkpoint) else " from the last checkpoint"
     _save_model(folder, checkpoint.model, spec)
     logger.warning(
         "Stopped at %.0f%%. %s is the model so far.%s To go on%s, run the same command with --resume.",

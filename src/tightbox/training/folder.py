@@ -58,7 +58,7 @@ class RunFolder:
                 f"{self.path} already holds an unfinished run. Go on with --resume, choose another --out, "
                 "or replace it with --overwrite."
             )
-        is_precious = self.model.exists() or self.checkpoint.exists()
+        is_precious = any(file.exists() for file in (self.model, self.checkpoint, self.previous_model))
         if self.record.exists() and not is_precious:
             self._read_record()  # ours, from a run that saved nothing; anyone else's is refused
         elif is_precious or any(file.exists() for file in (self.log, self.curves, self.batch_picture)):

@@ -21,6 +21,7 @@ from tightbox.training.recipe import Recipe
 from tightbox.training.record import RunRecord
 from tightbox.training.schedules import OWN_SCHEDULES, paper_recipe
 from tightbox.training.start import MisfitError, adopt_weights
+from tightbox.training.tiles import fullest_tile
 from tightbox.training.whole_images import tested_short_side
 
 logger = logging.getLogger(__name__)
@@ -37,11 +38,12 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
     name = options.model or (parent.name if parent else DEFAULT_MODEL)
     if parent and parent.name != name:
         raise TightboxError(f"{start} is a {parent.name}, so it cannot start a {name}. Leave out --model or --from.")
-    architecture = _fit_architecture(parent.architecture if parent else architecture_for(name), train)
+    architecture = parent.architecture if parent else architecture_for(name)
     if options.backbone:
         architecture = replace(architecture, backbone=options.backbone)
     own_parent = parent if isinstance(start, Path) and start.parent != WEIGHTS_FOLDER else None
     preprocessing, tile = _scale(options, name, architecture, own_parent, train)
+    architecture = _fit_architecture(architecture, fullest_tile(train, tile) if tile else train)
 
     sizes = np.minimum(train.sizes, tile) if tile else train.sizes
     if schedule := options.recipe or OWN_SCHEDULES.get(name):

@@ -6,6 +6,7 @@ so only a pool or two need be in memory, however large the dataset.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -35,6 +36,14 @@ class Tile(NamedTuple):
     place: int  # in the bundle
     size: tuple[int, int]  # as the network sees it
     objects: Objects
+
+
+def fullest_tile(split: Split, side: int) -> Split:
+    """The objects of the tile that has most, as a split of one image. A model needs room for these, not an image's."""
+    places = np.column_stack([split.owners, split.boxes[:, :2] // side])
+    tiles, members, counts = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    image, objects = split.subset([int(tiles[counts.argmax(), 0])]), split.objects[members.ravel() == counts.argmax()]
+    return replace(image, offsets=np.array([0, len(objects)]), objects=objects, unmended=None)
 
 
 class Tiling:

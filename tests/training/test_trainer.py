@@ -1,0 +1,66 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from training.tiny import drawn_batch, narrow_spec
+
+from tightbox.models.build import build
+from tightbox.training.checkpoint import Standing, capture, restore
+from tightbox.training.recipe import Recipe
+from tightbox.training.trainer import Trainer
+
+
+def trainer_for(recipe=None, **options):
+    torch.manual_seed(0)
+    return Trainer(build(narrow_spec("tight-s")), recipe or Recipe(), 4, torch.device("cpu"), **options)
+
+
+def gradients(trainer, batch):
+    trainer.network.zero_grad()
+    trainer.backward(batch)
+    return torch.cat([weight.grad.flatten() for weight in trainer.weights])
+
+
+def test_accumulation_averages_the_parts():
+    whole, halves = (trainer_for(passes=passes) for passes in (1, 2))
+    batch = drawn_batch(range(4))
+    first, second = (gradients(whole, part) for part in batch.parts(2))
+    assert_close(gradients(halves, batch), (first + second) / 2)
+
+
+def test_a_step_that_overflows_changes_nothing():
+    trainer, batch = trainer_for(), drawn_batch(range(2))
+    trainer.step(batch, 0.5)
+    before = capture(trainer, Standing(), {}).tensors
+    hook = trainer.network.backbone.register_forward_hook(lambda *call: [level * 1e38 for level in call[2]])
+    trainer.step(batch, 0.5)
+    assert trainer.faults == 1
+    assert_close(capture(trainer, Standing(), {}).tensors, before, rtol=0, atol=0)
+    hook.remove()
+    trainer.step(batch, 0.5)
+    assert trainer.faults == 0
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_agrees_with_full(precision):
+    batch = drawn_batch([0])
+    full, half = (sum(trainer_for(precision=name).step(batch, 0).values()) for name in ("fp32", precision))
+    assert half.dtype == torch.float32 and half != full
+    assert_close(half, full, rtol=0.1, atol=0)
+
+
+def test_the_loss_scale_falls_on_overflow_and_is_restored():
+    trainer, resumed = (trainer_for(precision="fp16") for _ in range(2))
+    trainer.scaler.load_state_dict(trainer.scaler.state_dict() | {"scale": 2.0**40})
+    trainer.step(drawn_batch([0]), 0)
+    assert (trainer.faults, trainer.scaler.get_scale()) == (0, 2.0**39)
+    restore(resumed, capture(trainer, Standing(), {}))
+    assert resumed.scaler.get_scale() == 2.0**39
+
+
+def test_compiling_keeps_the_result_and_the_weights_names():
+    plain, compiled = trainer_for(), trainer_for(compile=True)
+    graphs, batch = [], drawn_batch([0])
+    with torch.compiler.set_stance(force_backend=lambda graph, inputs: graphs.append(graph) or graph):
+        assert_close(compiled.step(batch, 0.5), plain.step(batch, 0.5))
+    assert len(graphs) == 2
+    assert_close(compiled.network.state_dict(), plain.network.state_dict())
