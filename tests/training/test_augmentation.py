@@ -86,7 +86,7 @@ def test_a_canvas_is_not_divided_across_page_wide_bars(tmp_path):
 
 
 def test_without_flipping_left_stays_left(tmp_path):
-    crops = crops_of(dataset_of(tmp_path, [[4, 30, 24, 50]]), flip=False, mosaic=0, zoom=1)
+    crops = crops_of(dataset_of(tmp_path, [[4, 30, 24, 50]]), flip=False, mosaic=0, least_zoom=1, most_zoom=1)
     assert all(crops(0, np.random.default_rng(seed), False).boxes[0, 0] == 4 for seed in range(10))
 
 

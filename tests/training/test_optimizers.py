@@ -20,10 +20,10 @@ def test_muon_moves_equally_far_along_strong_and_weak_directions(shape):
     assert weight.detach().square().mean().sqrt() == pytest.approx(0.2, rel=0.25)
 
 
-@pytest.mark.parametrize("steps", [20, 100_000])
-def test_the_rate_warms_up_and_decays_in_a_run_of_any_length(steps):
+@pytest.mark.parametrize(("steps", "peak"), [(20, 1), (16_000, 0.5)])
+def test_the_rate_warms_up_and_decays_in_a_run_of_any_length(steps, peak):
     factors = [rate_factor(Recipe(), step, step / steps) for step in range(steps)]
-    assert factors[0] < 0.05 and max(factors[: steps // 10 + 1]) == 1 and factors[-1] < 0.1
+    assert factors[0] < 0.05 and max(factors[: steps // 10 + 1]) == pytest.approx(peak) and factors[-1] < 0.1
 
 
 def test_step_drops_follow_the_papers():

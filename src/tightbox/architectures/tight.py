@@ -1,43 +1,42 @@
 """The shape of a `tight` model."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta
+
+from tightbox.architectures.parts import Options
+
+Channels = Annotated[int, Meta(ge=8, le=1024, multiple_of=4)]
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Depth = Annotated[int, Meta(ge=1, le=8)]
 
 
-class TightArchitecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="tight"):
-    backbone: str = "mobilenetv3_large_100.ra_in1k"
-    width: int = 64
-    pyramid_depth: int = 1
-    bottom_up: bool = True
-    separable: int = 0
-    separable_towers: bool = False
-    shared_convs: int = 0
-    tower_convs: int = 1
+class TightArchitecture(Options, frozen=True, kw_only=True, tag="tight"):
+    backbone: Annotated[str, Meta(description="A timm model")] = "mobilenetv3_large_100.ra_in1k"
+    width: Annotated[Channels, Meta(description="Channels of the pyramid and the head")] = 48
+    pyramid_depth: Annotated[Depth, Meta(description="Convolutions on each level, in each direction")] = 1
+    tower_convs: Annotated[Depth, Meta(description="Convolutions in each tower")] = 1
+    separable: Annotated[bool, Meta(description="Depthwise-separable towers and finest level")] = False
 
-    bvr: bool = True
-    keys: int = 32
-    heads: int = 4
-    candidates: int = 256
+    bvr: Annotated[bool, Meta(description="Enrich the candidates from centres and corners")] = True
+    keys: Annotated[Count, Meta(description="BVR's keys of each type")] = 32
+    candidates: Annotated[Count, Meta(description="Cells that may become detections; raised for crowded data")] = 256
 
-    sabl: bool = True
-    side_width: int = 32
-    side_convs: int = 2
-    roi_size: int = 14
-    oversample: int = 2
-    upsample: int = 1
-    sigma: float = 1.4
-    training_boxes: int = 12
-    side_weight: float = 0.25
-    point_weight: float = 0.1
-    per_object: int = 10
-    passes: int = 1
+    sabl: Annotated[bool, Meta(description="Tighten and rescore the surviving boxes")] = True
+    side_width: Annotated[Channels, Meta(description="Channels of SABL's stage")] = 32
+    buckets: Annotated[int, Meta(ge=2, le=28, description="Buckets for each side")] = 7
+    sigma: Annotated[float, Meta(gt=1, le=4, description="How much a box is enlarged to search for its sides")] = 1.4
+    training_boxes: Annotated[Count, Meta(description="Boxes that SABL learns from in each image")] = 12
 
-    score_floor: float = 0.005
-    nms_iou: float = 0.6
-    max_detections: int = 100
+    score_floor: Annotated[float, Meta(ge=0, lt=1, description="Class scores up to this are dropped")] = 0.005
+    nms_iou: Annotated[float, Meta(gt=0, lt=1, description="Overlap above which boxes of a class are merged")] = 0.6
+    max_detections: Annotated[Count, Meta(description="The most boxes for one image; raised for crowded data")] = 100
 
 
 TIGHT_MODELS = {
-    "tight-n": TightArchitecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k", width=32, side_width=24),
+    "tight-n": TightArchitecture(backbone="mobilenetv3_small_100.lamb_in1k", width=64, separable=True, side_width=24),
     "tight-s": TightArchitecture(),
-    "tight-l": TightArchitecture(backbone="convnext_tiny.fb_in22k_ft_in1k", width=128, tower_convs=2, side_width=64),
+    "tight-l": TightArchitecture(
+        backbone="convnext_tiny.fb_in22k_ft_in1k", width=128, pyramid_depth=2, tower_convs=2, side_width=64
+    ),
 }

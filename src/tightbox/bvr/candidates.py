@@ -13,6 +13,7 @@ from tightbox.nn.boxes import extents, take
 from tightbox.nn.grid import Grid, flatten_levels
 from tightbox.nn.losses import RARE_LOGIT
 
+HEADS = 4
 MAP_SIZE = 48
 NODES_PER_BOX = 12  # the map reaches two box sizes each way
 
@@ -24,12 +25,12 @@ class CandidateEnricher(nn.Module):
     one small map serves objects of every size.
     """
 
-    def __init__(self, width: int, heads: int, keys: int) -> None:
+    def __init__(self, width: int, keys: int) -> None:
         super().__init__()
         self.keys = keys
         self.point_head = nn.Conv2d(width, POINT_TYPES * 3, 3, padding=1)
-        self.classes = Bridge(width, heads, 1, _nearby_first(heads))
-        self.boxes = Bridge(width, heads, 2, _nearby_first(heads))
+        self.classes = Bridge(width, HEADS, 1, _nearby_first(HEADS))
+        self.boxes = Bridge(width, HEADS, 2, _nearby_first(HEADS))
         nn.init.normal_(self.point_head.weight, std=0.01)
         self.point_head.bias = nn.Parameter(torch.tensor([RARE_LOGIT, 0, 0]).tile(POINT_TYPES))
         for attention in self.modules():

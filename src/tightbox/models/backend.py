@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tightbox.bvr.geometry import fix_maps_for_good
 from tightbox.models.devices import keep_freed_memory
 from tightbox.nn.detector import Detector
 from tightbox.nn.folding import fold_norms_for_good
@@ -19,6 +20,7 @@ class TorchBackend:
         self.device = device
         self.network = copy.deepcopy(network).eval().requires_grad_(False).to(device)
         fold_norms_for_good(self.network)
+        fix_maps_for_good(self.network)
 
     @torch.inference_mode()
     def run(

@@ -10,7 +10,7 @@ from tightbox.architectures import TightArchitecture
 from tightbox.bvr.candidates import CandidateEnricher
 from tightbox.bvr.points import Points, point_losses, point_targets
 from tightbox.nn.backbone import Backbone
-from tightbox.nn.boxes import around, centers, clip, extents, ordered, take
+from tightbox.nn.boxes import around, centers, clip, extents, take
 from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
 from tightbox.nn.grid import Grid, flatten_levels, grid_of
 from tightbox.nn.localizers import SignedDistances
@@ -18,10 +18,14 @@ from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each, quality_f
 from tightbox.nn.matchers import Matches, TaskAlignedMatcher
 from tightbox.nn.narrow_pyramid import NarrowPyramid, spatial_conv
 from tightbox.nn.suppression import suppress
+from tightbox.nn.voting import vote
+from tightbox.sabl.buckets import Buckets
 from tightbox.sabl.refiner import Refiner
 
 STRIDES = (4, 8, 16, 32)  # the first feeds only SABL
 LARGEST_JITTER = 0.2  # of the box, on each side
+CLASSES_PER_CELL = 4  # on average, among the pairs that reach suppression
+BOX_WEIGHT, POINT_WEIGHT, SIDE_WEIGHT = 2.0, 0.1, 0.25
 
 
 class Guesses(NamedTuple):
@@ -59,32 +63,19 @@ class TightDetector(Detector):
         self.shape = shape
         self.normalize = normalize
         self.backbone = Backbone(shape.backbone, STRIDES, pretrained)
-        self.pyramid = NarrowPyramid(
-            self.backbone.channels[1:], shape.width, shape.pyramid_depth, shape.bottom_up, shape.separable
-        )
-        self.shared_tower = _tower(shape.width, shape.shared_convs, shape.separable_towers)
-        self.class_tower = _tower(shape.width, shape.tower_convs, shape.separable_towers)
-        self.box_tower = _tower(shape.width, shape.tower_convs, shape.separable_towers)
+        self.pyramid = NarrowPyramid(self.backbone.channels[1:], shape.width, shape.pyramid_depth, shape.separable)
+        self.class_tower = _tower(shape.width, shape.tower_convs, shape.separable)
+        self.box_tower = _tower(shape.width, shape.tower_convs, shape.separable)
         self.classify = nn.Linear(shape.width, classes)
         self.locate = nn.Linear(shape.width, 4)
         for layer, bias in ((self.classify, RARE_LOGIT), (self.locate, 1.0)):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)
         self.localizer = SignedDistances()
-        self.matcher = TaskAlignedMatcher(shape.per_object)
-        self.enricher = CandidateEnricher(shape.width, shape.heads, shape.keys) if shape.bvr else None
-        self.refiner = None
-        if shape.sabl:
-            self.refiner = Refiner(
-                (self.backbone.channels[0], shape.width),
-                STRIDES[:2],
-                shape.side_width,
-                shape.roi_size,
-                shape.sigma,
-                shape.oversample,
-                shape.upsample,
-                shape.side_convs,
-            )
+        self.matcher = TaskAlignedMatcher()
+        self.enricher = CandidateEnricher(shape.width, shape.keys) if shape.bvr else None
+        sources, buckets = (self.backbone.channels[0], shape.width), Buckets(shape.sigma, shape.buckets)
+        self.refiner = Refiner(sources, STRIDES[:2], shape.side_width, buckets) if shape.sabl else None
 
     def class_parameters(self) -> list[str]:
         return ["classify.weight", "classify.bias"]
@@ -94,9 +85,8 @@ class TightDetector(Detector):
         pyramid = self.pyramid(maps)
         grid = grid_of(pyramid, STRIDES[1:])
         usable = grid.within(sizes)
-        levels = [self.shared_tower(level) for level in pyramid]
-        box_levels = [self.box_tower(level) for level in levels]
-        features = flatten_levels([self.class_tower(level) for level in levels]), flatten_levels(box_levels)
+        box_levels = [self.box_tower(level) for level in pyramid]
+        features = flatten_levels([self.class_tower(level) for level in pyramid]), flatten_levels(box_levels)
         everywhere = self._guess(features, around(grid.centers, 2 * grid.strides).expand(len(images), -1, -1))
 
         promise = everywhere.logits.detach().amax(-1).masked_fill(~usable, -torch.inf)
@@ -117,20 +107,18 @@ class TightDetector(Detector):
 
     def forward(self, images: Tensor, sizes: Tensor, threshold: float = 0.0) -> Predictions:
         shape, scene = self.shape, self.look(images, sizes)
-        classes = self.classify.out_features
-        chances = (scene.candidates.logits.sigmoid() * scene.usable.gather(1, scene.cells)[..., None]).flatten(1)
-        scores, pairs = chances.topk(min(4 * scene.cells.shape[1], chances.shape[1]))
-        found = Predictions(clip(take(scene.candidates.boxes, pairs // classes), sizes), scores, pairs % classes)
+        boxes = clip(scene.candidates.boxes, sizes)
+        chances = scene.candidates.logits.sigmoid() * scene.usable.gather(1, scene.cells)[..., None]
+        _, cells, classes = chances.shape
+        scores, pairs = chances.flatten(1).topk(cells * min(classes, CLASSES_PER_CELL))
+        found = Predictions(take(boxes, pairs // classes), scores, pairs % classes)
         # Rescoring only lowers a score, so a box under the threshold now need not be refined.
         found = suppress(found, max(shape.score_floor, threshold * 0.999), shape.nms_iou, shape.max_detections)
-        if self.refiner is None or not found.scores.numel():
-            return found
-        boxes = found.boxes
-        for _ in range(shape.passes):
-            boxes, confidence = self.refiner(scene.fine, scene.coarse, boxes)
-            boxes = clip(ordered(boxes), sizes)
-        refined = Predictions(boxes, found.scores * confidence.mean(-1), found.labels)
-        return suppress(refined, 0.0, shape.nms_iou, shape.max_detections)
+        found = vote(found, boxes, chances, shape.nms_iou)
+        if self.refiner is not None and found.scores.numel():
+            tightened, confidence = self.refiner(scene.fine, scene.coarse, found.boxes)
+            found = Predictions(clip(tightened, sizes), found.scores * confidence.mean(-1), found.labels)
+        return suppress(found, 0.0, shape.nms_iou, shape.max_detections)
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         scene = self.look(images, sizes)
@@ -143,12 +131,12 @@ class TightDetector(Detector):
             for name, loss in self._head_losses(scene.candidates, at_cells, targets).items():
                 losses[name] = (losses[name] + loss / total) / 2
             score, offset = point_losses(scene.points, point_targets(scene.grid, targets, classes=1))
-            losses["point"] = (score + 4 * offset) * self.shape.point_weight
+            losses["point"] = (score + 4 * offset) * POINT_WEIGHT
         if self.refiner is not None:
             boxes, truth, weights = self._boxes_to_refine(plain.boxes, matches, targets)
             outputs = self.refiner.outputs(scene.fine, scene.coarse, boxes)
             sides = self.refiner.buckets.losses(boxes, outputs, truth)
-            weights = weights * self.shape.side_weight / normalizer(weights.sum())
+            weights = weights * SIDE_WEIGHT / normalizer(weights.sum())
             losses["bucket"] = (sides["bucket"] * weights).sum() / 4
             losses["offset"] = (sides["offset"] * weights).sum()
         return losses
@@ -161,7 +149,7 @@ class TightDetector(Detector):
         quality, cells = matches.quality.topk(most, sorted=False)
         truth = take(targets.boxes, matches.objects.gather(1, cells))
         box_loss = self.localizer.losses(take(guesses.priors, cells), take(guesses.distances, cells), truth)["box"]
-        return {"class": class_loss.sum(), "box": (box_loss * quality).sum()}
+        return {"class": class_loss.sum(), "box": BOX_WEIGHT * (box_loss * quality).sum()}
 
     def _boxes_to_refine(self, boxes: Tensor, matches: Matches, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
         """Half are the head's own boxes and half jittered truth; returns them, their truth and a [B, R] mask."""

@@ -23,11 +23,11 @@ class NarrowPyramid(nn.Module):
     Coarse levels have few cells, so they get most of the depth.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, depth: int, bottom_up: bool, separable: int) -> None:
+    def __init__(self, channels: Sequence[int], width: int, depth: int, separable: bool) -> None:
         super().__init__()
 
         def layer(level: int, stride: int = 1) -> nn.Sequential:
-            return nn.Sequential(*spatial_conv(width, level < separable, stride), nn.BatchNorm2d(width))
+            return nn.Sequential(*spatial_conv(width, separable and level == 0, stride), nn.BatchNorm2d(width))
 
         def block(level: int, count: int) -> nn.ModuleList:
             return nn.ModuleList(layer(level) for _ in range(count))
@@ -37,8 +37,8 @@ class NarrowPyramid(nn.Module):
             nn.Sequential(nn.Conv2d(count, width, 1, bias=False), nn.BatchNorm2d(width)) for count in channels
         )
         self.downward = nn.ModuleList(block(level, depth + (level > 0)) for level in levels)
-        self.shrinks = nn.ModuleList(layer(level, stride=2) for level in levels[1:] if bottom_up)
-        self.upward = nn.ModuleList(block(level, depth) for level in levels[1:] if bottom_up)
+        self.shrinks = nn.ModuleList(layer(level, stride=2) for level in levels[1:])
+        self.upward = nn.ModuleList(block(level, depth) for level in levels[1:])
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         levels = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tightbox.nn.boxes import around, centers, extents
+from tightbox.nn.boxes import around, centers, extents, ordered
 from tightbox.nn.localizers import Located
 from tightbox.sabl.buckets import Buckets
 from tightbox.sabl.side_aware import SideAware
+
+FINE_SAMPLES = 2  # across each bin, so that the edge of a large object cannot slip between them
 
 
 def sample_regions(features: Tensor, stride: int, boxes: Tensor, size: int) -> Tensor:
@@ -26,32 +28,21 @@ def sample_regions(features: Tensor, stride: int, boxes: Tensor, size: int) -> T
 class Refiner(nn.Module):
     """Reads edges from a fine map and meaning from a coarser one. It sees no class, and no box sees another."""
 
-    def __init__(
-        self,
-        channels: tuple[int, int],
-        strides: tuple[int, int],
-        width: int,
-        size: int,
-        scale: float,
-        oversample: int,
-        upsample: int,
-        convs: int,
-    ) -> None:
+    def __init__(self, channels: tuple[int, int], strides: tuple[int, int], width: int, buckets: Buckets) -> None:
         super().__init__()
-        self.strides, self.size, self.oversample = strides, size, oversample
-        self.buckets = Buckets(scale, count=size * upsample // 2)
-        self.fine = nn.Conv2d(channels[0], width, oversample, stride=oversample, bias=False)
+        self.strides, self.buckets, self.size = strides, buckets, 2 * buckets.count
+        self.fine = nn.Conv2d(channels[0], width, FINE_SAMPLES, stride=FINE_SAMPLES, bias=False)
         self.norm = nn.BatchNorm2d(width)
         self.coarse = nn.Conv2d(channels[1], width, 1)
         # Where a bin lies in the box, and what fills the box, tell this object's edges from its neighbours'.
-        self.position = nn.Parameter(torch.zeros(1, width, size, size))
+        self.position = nn.Parameter(torch.zeros(1, width, self.size, self.size))
         self.content = nn.Conv2d(width, width, 1)
-        self.sides = SideAware(width, convs_2d=convs, convs_1d=2, upsample=upsample)
+        self.sides = SideAware(width, convs_1d=2, upsample=1)
 
     def outputs(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Tensor:
         """Bucket outputs [B, R, channels] for [B, R, 4] boxes."""
         reach = around(centers(boxes), extents(boxes) * self.buckets.scale)
-        regions = self.norm(self.fine(sample_regions(fine, self.strides[0], reach, self.size * self.oversample)))
+        regions = self.norm(self.fine(sample_regions(fine, self.strides[0], reach, self.size * FINE_SAMPLES)))
         regions = regions + sample_regions(self.coarse(coarse), self.strides[1], reach, self.size).to(regions.dtype)
         core = slice(self.size // 3, self.size - self.size // 3)
         content = self.content(regions[:, :, core, core].mean((2, 3), keepdim=True))
@@ -59,4 +50,9 @@ class Refiner(nn.Module):
         return self.sides(regions).unflatten(0, boxes.shape[:2])
 
     def forward(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Located:
-        return self.buckets.decode(boxes, self.outputs(fine, coarse, boxes))
+        """Unlike the paper, a side is the mean of every bucket's answer, which does not jump when two of them tie."""
+        outputs = self.outputs(fine, coarse, boxes)
+        logits, offsets = self.buckets.split(outputs)
+        lines, widths = self.buckets.centerlines(boxes)
+        sides = ((lines - offsets * widths) * logits.softmax(-1)).sum(-1)
+        return self.buckets.decode(boxes, outputs)._replace(boxes=ordered(sides))

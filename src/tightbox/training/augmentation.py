@@ -11,7 +11,7 @@ from tightbox.training.recipe import Recipe
 from tightbox.training.sources import Picture, Sources
 
 BLIND_CROPS = 0.25  # share of crops placed without regard to the objects, so that the background is learnt too
-LARGEST_STRETCH = 1.1
+STRETCH_SHARE = 0.09  # of the range of zoom, by which one axis may gain and the other lose
 GREY = (124, 116, 104)  # what padding is equal to after normalization
 
 
@@ -71,8 +71,9 @@ class PackedCrops:
         self, picture: Picture, window: NDArray[np.int64], random: np.random.Generator, strength: float
     ) -> Placement:
         """Scale at random, then shift so that the window shows as much picture as it can, and one whole object."""
-        stretch = min(LARGEST_STRETCH, self.recipe.zoom) ** (random.uniform(-0.5, 0.5) * strength)
-        scale = self.recipe.zoom ** (random.uniform(-1, 1) * strength) * np.array([stretch, 1 / stretch])
+        least, most = np.log([self.recipe.least_zoom, self.recipe.most_zoom]) * strength
+        stretch = random.uniform(-1, 1) * (most - least) * STRETCH_SHARE
+        scale = np.exp(random.uniform(least, most) + np.array([stretch, -stretch]))
         odds = np.cumsum(self.rarity[picture.labels] * ~picture.crowd)
         anchor = None
         if len(odds) and odds[-1] and random.random() > BLIND_CROPS:

@@ -12,6 +12,7 @@ from tightbox.nn.detector import Detector
 from tightbox.training.recipe import Recipe
 
 REFERENCE_BATCH = 16
+SHORT_RUN_STEPS = 1000
 LARGEST_MUON_SIDE = 512  # orthogonalizing costs the square of a matrix's shorter side
 
 
@@ -63,9 +64,7 @@ def build_optimizers(network: Detector, recipe: Recipe, batch: int) -> list[Opti
     """Optimizers for the trainable weights; each group's `peak` is its rate before the schedule."""
     peak = recipe.rate * (batch / REFERENCE_BATCH) ** (1 if recipe.optimizer == "sgd" else 0.5)
     in_backbone = set(network.backbone.parameters())
-    matrices = _hidden_matrices(network) if recipe.optimizer == "muon" else set()
-    if not recipe.muon_backbone:
-        matrices -= in_backbone
+    matrices = _hidden_matrices(network) - in_backbone if recipe.optimizer == "muon" else set()
     members = defaultdict(list)
     for weight in network.parameters():
         if weight.requires_grad:
@@ -87,7 +86,7 @@ def build_optimizers(network: Detector, recipe: Recipe, batch: int) -> list[Opti
 
 
 def _hidden_matrices(network: Detector) -> set[Tensor]:
-    """Weights that mix channels into channels. Predictors, stems and depthwise filters do better with AdamW."""
+    """Weights that mix channels into channels. Predictors and depthwise filters are left to AdamW."""
     by_class = set(network.class_parameters())
     return {
         layer.weight
@@ -104,4 +103,6 @@ def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
     warmed = min(1.0, 0.001 + 0.999 * max(step / recipe.warmup_steps, progress * 10)) if recipe.warmup_steps else 1.0
     if recipe.drops:
         return warmed * 0.1 ** sum(progress >= drop for drop in recipe.drops)
-    return warmed * max(0.01, min(1.0, (1 - progress) / 0.7))
+    # The high rate that suits a short run is too restless for a long one.
+    patience = min(1.0, (SHORT_RUN_STEPS * progress / step) ** 0.25) if step and progress else 1.0
+    return warmed * patience * max(0.01, min(1.0, (1 - progress) / 0.7))

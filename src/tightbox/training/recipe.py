@@ -4,8 +4,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from tightbox.errors import TightboxError
-
 
 class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     epochs: Annotated[int | None, Meta(description="Passes over the data; by default, chosen from its size")] = None
@@ -14,12 +12,12 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     optimizer: Annotated[Literal["muon", "adamw", "sgd"], Meta(description="muon leaves small tensors to AdamW")] = (
         "muon"
     )
-    rate: Annotated[float, Meta(gt=0, description="Peak learning rate at a batch of 16")] = 3e-3
-    backbone_rate: Annotated[float, Meta(ge=0, description="The backbone's share of that rate")] = 0.3
+    rate: Annotated[float, Meta(gt=0, description="Peak learning rate at a batch of 16, in a short run")] = 6e-3
+    backbone_rate: Annotated[float, Meta(ge=0, description="The backbone's share of that rate")] = 0.25
     weight_decay: Annotated[float, Meta(ge=0, description="On weights, not on biases and norms (sgd: on all)")] = 0.05
     warmup_steps: Annotated[int, Meta(ge=0, description="Steps of warm-up, at most a tenth of the run")] = 30
     drops: Annotated[
-        tuple[float, ...], Meta(description="Shares of the run at which the rate falls tenfold; none is a linear decay")
+        tuple[float, ...], Meta(description="Shares of the run at which the rate falls tenfold; without any, it decays")
     ] = ()
     clip_norm: Annotated[float, Meta(ge=0, description="Largest gradient norm; 0 is no limit")] = 10.0
     average: Annotated[bool, Meta(description="Save a running average of the weights")] = True
@@ -28,11 +26,11 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Literal["none", "backbone", "all"], Meta(description="Where BatchNorm keeps its statistics")
     ] = "backbone"
     frozen_depthwise: Annotated[bool, Meta(description="Keep the backbone's depthwise filters as they are")] = True
-    muon_backbone: bool = False
 
     flip: Annotated[bool, Meta(description="Mirror half of the images left to right")] = True
     mosaic: Annotated[float, Meta(ge=0, le=1, description="Share of canvases packed from several images")] = 0.8
-    zoom: Annotated[float, Meta(ge=1, description="Images are scaled by up to this factor, either way")] = 1.3
+    least_zoom: Annotated[float, Meta(gt=0, le=1, description="Crops are scaled by at least this factor")] = 0.77
+    most_zoom: Annotated[float, Meta(ge=1, le=4, description="Crops are scaled by at most this factor")] = 1.3
     color: Annotated[float, Meta(ge=0, le=2, description="Strength of brightness and colour changes")] = 0.6
     balance: Annotated[float, Meta(ge=0, le=1, description="How strongly crops favour rare classes")] = 0.5
     least_visible: Annotated[float, Meta(ge=0, le=1, description="An object cut to less than this is ignored")] = 0.6
@@ -40,12 +38,3 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     short_sides: Annotated[
         tuple[int, int] | None, Meta(description="Train on whole images with a short side in this range, not on crops")
     ] = None
-
-
-RECIPES: dict[str, Recipe] = {}
-
-
-def named_recipe(name: str) -> Recipe:
-    if name not in RECIPES:
-        raise TightboxError(f"There is no recipe called {name!r}. Choose from: {', '.join(RECIPES)}.")
-    return RECIPES[name]
