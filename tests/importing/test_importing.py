@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pytest
 import torch
+from inference.rectangles import save_coco
 from narrow_models import narrow_spec
+from safetensors.torch import load_file
 
 import tightbox
 from tightbox.cli import main
@@ -138,6 +140,17 @@ def test_an_imported_model_follows_its_config_and_predicts(tmp_path, weights, zi
     assert (pixels.long_side, pixels.short_side, pixels.bgr, pixels.antialias) == (96, 64, True, False)
     found = model.predict(np.full((40, 50, 3), 120, np.uint8), threshold=0)
     assert (len(found.boxes), tuple(found.names)) == (7, ("chat", "écureuil"))
+
+
+def test_an_imported_model_fine_tunes_on_other_classes(tmp_path, weights):
+    convert(tmp_path, {"meta": {"config": CONFIG}, "state_dict": weights})
+    save_coco(tmp_path / "data", {1: [(8, 16, 40, 48, 0), (64, 8, 120, 32, 1)], 2: [(72, 56, 96, 88, 2)]})
+    run = tightbox.train(
+        tmp_path / "data", tmp_path / "run", start=tmp_path / "m.safetensors", epochs=1, validate=False
+    )
+    tuned, imported = (tightbox.load(path).spec for path in (run.model_path, tmp_path / "m.safetensors"))
+    assert (tuned.name, len(tuned.names), tuned.preprocessing) == ("retinanet", 3, imported.preprocessing)
+    assert torch.equal(load_file(run.model_path)["backbone.body.conv1.0.weight"], weights["backbone.conv1.0.weight"])
 
 
 def test_nothing_in_a_checkpoint_or_its_config_is_run(tmp_path, weights):

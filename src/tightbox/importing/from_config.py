@@ -65,11 +65,14 @@ def _require_standard(model: Config, layout: Layout, improved: bool) -> None:
     parts = {name: find(model, name) for name in _FIXED}
     parts[layout.base] = find(head, "approx_anchor_generator") if layout.sabl else head
     checks = [(part, _FIXED[name]) for name, part in parts.items() if name in _FIXED]
-    checks.append((model, {"num_groups": 32}))
+    checks += [(model, {"num_groups": 32, "conv_cfg": None}), (find(model, "roi_layer"), {"type": "RoIAlign"})]
+    if find(model, "add_extra_convs") == "on_lateral":
+        checks.append((model, {"add_extra_convs": "on_input or on_output"}))
     if layout.stages:
         checks += zip(head if isinstance(head, list) else [head], [{"target_stds": std} for std in _STDS], strict=False)
-    if layout.base == "fcos":
-        checks.append((head, {"norm_on_bbox": improved, "centerness_on_reg": improved}))
+    if layout.base == "fcos" and head:
+        traits = ("norm_on_bbox", "centerness_on_reg")  # MMDetection's default for both is False
+        checks.append(({key: find(head, key, default=False) for key in traits}, dict.fromkeys(traits, improved)))
     for part, expected in checks:
         for key, standard in expected.items():
             if (value := find(part, key, default=standard)) != standard:
