@@ -43,8 +43,11 @@ def prepare(voc2007: Path, out: Path, validation: Path | None) -> None:
     held = {sample.path.name for sample in samples[-HELD_OUT:]}
     if validation:
         held = {Path(image["file_name"]).name for image in json.loads(validation.read_bytes())["images"]}
-    write_split(voc, [sample for sample in samples if sample.path.name not in held], out / "train")
-    write_split(voc, [sample for sample in samples if sample.path.name in held], out / "val")
+    val = [sample for sample in samples if sample.path.name in held]
+    # VOC has a few photos twice, under two names.
+    val_photos = {sample.path.read_bytes() for sample in val}
+    write_split(voc, [sample for sample in samples if sample.path.read_bytes() not in val_photos], out / "train")
+    write_split(voc, val, out / "val")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def main() -> None:
     )
     parser.add_argument("--validation", type=Path, help="a COCO file that lists the images to hold out")
     parser.add_argument("--models", nargs="+", choices=BUNDLED_NAMES, default=BUNDLED_NAMES)
-    parser.add_argument("--minutes", type=float, default=8.5, help="for each model")
+    parser.add_argument("--minutes", type=float, default=9.0, help="for each model")
     parser.add_argument("--workers", type=int, help="loader processes")
     parser.add_argument("--out", type=Path, default=WEIGHTS_FOLDER)
     args = parser.parse_args()

@@ -9,6 +9,9 @@ from torch.nn import functional
 from tightbox.bvr.points import Points
 from tightbox.nn.grid import Grid
 
+# Scaled down, not zeroed: a small image has fewer peaks than keys, and each device breaks ties its own way.
+DEMOTION = 1e-12
+
 
 class Keys(NamedTuple):
     """The best points of each type, best first."""
@@ -21,11 +24,11 @@ class Keys(NamedTuple):
 def select_keys(points: Points, grid: Grid, usable: Tensor, count: int, per_level: int | None = None) -> Keys:
     """Keep the `count` best local peaks among the [B, N] usable cells, at most `per_level` from any level."""
     images, types, _, classes = points.logits.shape
-    chances = points.logits.detach().sigmoid() * usable[:, None, :, None]
+    chances = points.logits.detach().sigmoid() * torch.where(usable, 1.0, DEMOTION**2)[:, None, :, None]
     scores, indices, start = [], [], 0
     for level, (rows, columns) in zip(chances.split(grid.counts, 2), grid.shapes, strict=True):
         maps = level.transpose(1, 2).reshape(images, rows, columns, types * classes).permute(0, 3, 1, 2)
-        peaks = maps * (functional.max_pool2d(maps, 3, stride=1, padding=1) == maps)
+        peaks = torch.where(functional.max_pool2d(maps, 3, stride=1, padding=1) == maps, maps, maps * DEMOTION)
         peaks = peaks.reshape(images, types, classes * rows * columns)
         score, index = peaks.topk(min(per_level or count, rows * columns))
         scores.append(score)

@@ -10,7 +10,7 @@ from tightbox.architectures import TightArchitecture
 from tightbox.bvr.candidates import CandidateEnricher
 from tightbox.bvr.points import Points, point_losses, point_targets
 from tightbox.nn.backbone import Backbone
-from tightbox.nn.boxes import around, centers, clip, extents, take
+from tightbox.nn.boxes import around, clip, extents, take
 from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
 from tightbox.nn.grid import Grid, flatten_levels, grid_of
 from tightbox.nn.localizers import SignedDistances
@@ -20,10 +20,11 @@ from tightbox.nn.narrow_pyramid import NarrowPyramid, spatial_conv
 from tightbox.nn.suppression import suppress
 from tightbox.nn.voting import vote
 from tightbox.sabl.buckets import Buckets
-from tightbox.sabl.refiner import Refiner
+from tightbox.sabl.refiner import LEAST_SIDE, Refiner
 
 STRIDES = (4, 8, 16, 32)  # the first feeds only SABL
 LARGEST_JITTER = 0.2  # of the box, on each side
+FARTHEST_OWN_SIDE = 0.35  # of the box; SABL does not learn from boxes that are further off
 CLASSES_PER_CELL = 4  # on average, among the pairs that reach suppression
 BOX_WEIGHT, POINT_WEIGHT, SIDE_WEIGHT = 2.0, 0.1, 0.25
 
@@ -134,8 +135,7 @@ class TightDetector(Detector):
             losses["point"] = (score + 4 * offset) * POINT_WEIGHT
         if self.refiner is not None:
             boxes, truth, weights = self._boxes_to_refine(plain.boxes, matches, targets)
-            outputs = self.refiner.outputs(scene.fine, scene.coarse, boxes)
-            sides = self.refiner.buckets.losses(boxes, outputs, truth)
+            sides = self.refiner.losses(scene.fine, scene.coarse, boxes, truth)
             weights = weights * SIDE_WEIGHT / normalizer(weights.sum())
             losses["bucket"] = (sides["bucket"] * weights).sum() / 4
             losses["offset"] = (sides["offset"] * weights).sum()
@@ -160,9 +160,9 @@ class TightDetector(Detector):
         noise = targets.uniform(count * 5, stream=1).unflatten(1, (count, 5))
         # Boxes from elsewhere range from nearly right to loose, so the amount of jitter varies too.
         shifts = (noise[..., :4] * 2 - 1) * (noise[..., 4:] * 1.5).clamp(max=1) * LARGEST_JITTER
-        jittered = truth + shifts * extents(truth).tile(2)
+        spans = extents(truth).clamp(min=LEAST_SIDE).tile(2)
         own = take(boxes, cells)
-        in_reach = ((own - truth).abs() < 0.35 * extents(truth).tile(2)).all(-1)
+        in_reach = ((own - truth).abs() < FARTHEST_OWN_SIDE * spans).all(-1)
         use_own = in_reach & (torch.arange(count, device=boxes.device) % 2 == 0)
-        chosen = torch.where(use_own[..., None], own, jittered)
-        return around(centers(chosen), extents(chosen).clamp(min=0.5)), truth, matches.positive.gather(1, cells).float()
+        chosen = torch.where(use_own[..., None], own, truth + shifts * spans)
+        return chosen, truth, matches.positive.gather(1, cells).float()

@@ -20,6 +20,11 @@ def around(points: Tensor, sizes: Tensor) -> Tensor:
     return torch.cat([points - sizes / 2, points + sizes / 2], -1)
 
 
+def widened(boxes: Tensor, least: Tensor | float) -> Tensor:
+    """Enlarge about the centre to a width and height of at least `least`."""
+    return around(centers(boxes), extents(boxes).clamp(min=least))
+
+
 def ordered(boxes: Tensor) -> Tensor:
     """Swap sides that have crossed."""
     first, second = boxes[..., :2], boxes[..., 2:]

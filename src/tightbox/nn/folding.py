@@ -77,7 +77,7 @@ def _fed_otherwise(backbone: Backbone) -> set[nn.Module]:
         if layer in before and outputs.get(before[layer]) is inputs[0]:
             confirmed.add(layer)
 
-    layers = [layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)]
+    layers: list[nn.Module] = [layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)]
     hooks = [layer.register_forward_hook(record) for layer in layers]
     modes = {layer: layer.training for layer in backbone.modules()}
     backbone.eval()(backbone.probe())

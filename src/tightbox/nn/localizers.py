@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tightbox.nn.boxes import EPSILON, around, centers, extents, generalized_iou, iou, ordered
+from tightbox.nn.boxes import EPSILON, around, centers, extents, generalized_iou, iou, widened
 
 LARGEST_GROWTH = math.log(62.5)
 
@@ -40,17 +40,20 @@ class SignedDistances:
 
     channels: int = 4
 
-    def decode(self, priors: Tensor, outputs: Tensor) -> Located:
+    def sides(self, priors: Tensor, outputs: Tensor) -> Tensor:
         reach = outputs.clamp(-8, 8).sinh() * extents(priors).tile(2)
         middle = centers(priors)
-        return Located(ordered(torch.cat([middle - reach[..., :2], middle + reach[..., 2:]], -1)), None)
+        return torch.cat([middle - reach[..., :2], middle + reach[..., 2:]], -1)
+
+    def decode(self, priors: Tensor, outputs: Tensor) -> Located:
+        # Crossed sides collapse. Swapping them would reward thin boxes for being inside out.
+        return Located(widened(self.sides(priors, outputs), 0.1), None)
 
     def losses(self, priors: Tensor, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
-        middle = centers(priors)
-        reach = torch.cat([middle - truth[..., :2], truth[..., 2:] - middle], -1) / extents(priors).tile(2)
         overlap = generalized_iou(self.decode(priors, outputs).boxes, truth)
-        # The second term keeps a slope where a thin box misses its object altogether.
-        return {"box": 1 - overlap + (outputs - reach.asinh()).abs().mean(-1) / 2}
+        # This keeps a slope where a thin box has collapsed or misses its object altogether.
+        error = (self.sides(priors, outputs) - truth).abs() / extents(truth).clamp(min=1).tile(2)
+        return {"box": 1 - overlap + error.log1p().mean(-1)}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from tightbox.nn.boxes import around, centers, contains, extents, iou
+from tightbox.nn.boxes import contains, iou, widened
 from tightbox.nn.detector import Targets
 from tightbox.nn.grid import Grid
 
@@ -54,8 +54,8 @@ class TaskAlignedMatcher:
 
     def _match(self, grid: Grid, usable: Tensor, logits: Tensor, boxes: Tensor, targets: Targets) -> Matches:
         # Widened to just over one fine cell, so that even a hairline holds some cell's centre.
-        widened = around(centers(targets.boxes), torch.maximum(extents(targets.boxes), grid.strides[0] * 1.01))
-        inside = contains(widened[:, :, None], grid.centers.T.contiguous().T) & usable[:, None]  # [B, G, N]
+        regions = widened(targets.boxes, grid.strides[0] * 1.01)
+        inside = contains(regions[:, :, None], grid.centers.T.contiguous().T) & usable[:, None]  # [B, G, N]
         eligible = inside & targets.valid[..., None]
         overlap = iou(targets.boxes[:, :, None], boxes.mT.contiguous().mT[:, None]).clamp(min=1e-3)
         scores = logits.sigmoid().clamp(min=1e-6).pow(self.score_power).mT.contiguous()

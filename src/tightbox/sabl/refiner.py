@@ -4,11 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tightbox.nn.boxes import around, centers, extents, ordered
+from tightbox.nn.boxes import around, centers, extents, ordered, widened
 from tightbox.nn.localizers import Located
 from tightbox.sabl.buckets import Buckets
 from tightbox.sabl.side_aware import SideAware
 
+LEAST_SIDE = 8.0  # pixels; the buckets of a thinner box could not reach sides that are a pixel away
 FINE_SAMPLES = 2  # across each bin, so that the edge of a large object cannot slip between them
 
 
@@ -39,20 +40,26 @@ class Refiner(nn.Module):
         self.content = nn.Conv2d(width, width, 1)
         self.sides = SideAware(width, convs_1d=2, upsample=1)
 
-    def outputs(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Tensor:
-        """Bucket outputs [B, R, channels] for [B, R, 4] boxes."""
-        reach = around(centers(boxes), extents(boxes) * self.buckets.scale)
+    def outputs(self, fine: Tensor, coarse: Tensor, priors: Tensor) -> Tensor:
+        """Bucket outputs [B, R, channels] for [B, R, 4] priors."""
+        reach = around(centers(priors), extents(priors) * self.buckets.scale)
         regions = self.norm(self.fine(sample_regions(fine, self.strides[0], reach, self.size * FINE_SAMPLES)))
         regions = regions + sample_regions(self.coarse(coarse), self.strides[1], reach, self.size).to(regions.dtype)
         core = slice(self.size // 3, self.size - self.size // 3)
         content = self.content(regions[:, :, core, core].mean((2, 3), keepdim=True))
         regions = (regions + content + self.position.to(regions.dtype)).relu_()
-        return self.sides(regions).unflatten(0, boxes.shape[:2])
+        return self.sides(regions).unflatten(0, priors.shape[:2])
+
+    def losses(self, fine: Tensor, coarse: Tensor, boxes: Tensor, truth: Tensor) -> dict[str, Tensor]:
+        """The [B, R] losses of refining [B, R, 4] boxes toward their truth."""
+        priors = widened(boxes, LEAST_SIDE)
+        return self.buckets.losses(priors, self.outputs(fine, coarse, priors), truth)
 
     def forward(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Located:
         """Unlike the paper, a side is the mean of every bucket's answer, which does not jump when two of them tie."""
-        outputs = self.outputs(fine, coarse, boxes)
+        priors = widened(boxes, LEAST_SIDE)
+        outputs = self.outputs(fine, coarse, priors)
         logits, offsets = self.buckets.split(outputs)
-        lines, widths = self.buckets.centerlines(boxes)
+        lines, widths = self.buckets.centerlines(priors)
         sides = ((lines - offsets * widths) * logits.softmax(-1)).sum(-1)
-        return self.buckets.decode(boxes, outputs)._replace(boxes=ordered(sides))
+        return self.buckets.decode(priors, outputs)._replace(boxes=ordered(sides))

@@ -20,7 +20,7 @@ def draw_scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[int
         room = np.array([WIDTH // 3, HEIGHT // 2])
         size = random.integers(28, room - 4)
         corner = np.array([slot % 3, slot // 3]) * room + random.integers(1, room - size - 1)
-        left, top, right, bottom = *corner.tolist(), *(corner + size).tolist()
+        left, top, right, bottom = map(int, (*corner, *(corner + size)))
         label, mask = int(random.integers(len(SHAPES))), Image.new("L", picture.size)
         pen = ImageDraw.Draw(mask)
         if SHAPES[label] == "triangle":
