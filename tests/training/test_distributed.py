@@ -44,7 +44,6 @@ def test_two_processes_give_the_gradients_of_one(shared_gradients, name, kind):
     assert_close(first[2], statistics, rtol=1e-4, atol=1e-6)
     assert first[1].keys() == gradients.keys()
     ours, theirs = (torch.cat([side[key].flatten() for key in gradients]) for side in (first[1], gradients))
-    print(name, kind, float((ours - theirs).norm() / theirs.norm()))
     # Statistics summed in another order move a few activations across a ReLU's corner.
     assert (ours - theirs).norm() < (5e-3 if "live" in kind else 1e-4) * theirs.norm()
 

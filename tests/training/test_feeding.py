@@ -104,7 +104,7 @@ def test_an_object_larger_than_a_tile_is_learnt_in_pieces_and_whole(tmp_path):
 def test_a_model_has_room_for_the_fullest_image_or_tile(tmp_path):
     boxes = [(x, y, x + 8, y + 8) for x in range(0, 400, 16) for y in range(0, 320, 16)]
     dataset = white_on_black(tmp_path, [((400, 320), boxes)])
-    whole, batches = planned(dataset, size=400, settings={"mosaic": "0", "zoom": "1"})
+    whole, batches = planned(dataset, size=400, settings={"mosaic": "0", "least_zoom": "1", "most_zoom": "1"})
     assert whole.spec.architecture.max_detections >= 500
     assert batches[Request(range(1), False)].targets.valid.sum() == 500
     assert planned(dataset, size=64, tile=True)[0].spec.architecture.max_detections == 100

@@ -173,4 +173,4 @@ def test_the_wall_clock_never_runs_backward(monkeypatch):
         now[0] += 1
         wall.expect(1, validation_seconds, 0)
         seen.append(wall.progress(0))
-    assert seen == sorted(seen) and seen[95] < seen[96] == 1
+    assert seen == sorted(seen) and seen[94] < seen[95] == 1

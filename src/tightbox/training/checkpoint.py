@@ -60,7 +60,7 @@ def copy_of(tensors: Tensors) -> Tensors:
 def capture(trainer: Trainer, standing: Standing, best: Tensors) -> Checkpoint:
     """A copy that further steps leave as it is."""
     parts = {name: network.state_dict() for name, network in _networks(trainer).items()} | {"best": best}
-    names = {weight: name for name, weight in trainer.network.named_parameters()}
+    names: dict[Tensor, str] = {weight: name for name, weight in trainer.network.named_parameters()}
     parts["optimizer"] = {
         f"{names[weight]}/{key}": torch.as_tensor(value)
         for optimizer in trainer.optimizers

@@ -4,6 +4,7 @@ import math
 import time
 
 SAVING_SECONDS = 1.0
+LARGEST_SLACK = 2.0  # seconds; a machine whose steps are slow is slow to score and save too
 LARGEST_VALIDATION_SHARE = 0.2
 
 
@@ -36,7 +37,7 @@ class WallClock(Clock):
 
     def expect(self, step_seconds: float, validation_seconds: float, saving_seconds: float) -> None:
         now = time.monotonic()
-        self.deadline = self.end - max(SAVING_SECONDS, 2 * saving_seconds)
+        self.deadline = self.end - max(SAVING_SECONDS, 2 * saving_seconds) - min(step_seconds, LARGEST_SLACK)
         allowance = LARGEST_VALIDATION_SHARE * (self.end - self.began)
         left = self.deadline - min(validation_seconds, allowance) - now
         # What remains of the schedule is spread over what remains of the time, so it never runs backward.

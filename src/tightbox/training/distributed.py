@@ -32,7 +32,7 @@ class ProcessTeam(Team):
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
         self.local_rank, self.local_size = local_rank, local_size
         # Decisions travel between CPUs, so that taking one never waits for a GPU.
-        self.group = distributed.new_group(backend="gloo")
+        self.group: Any = distributed.new_group(backend="gloo")
 
     def from_leader(self, make: Callable[[], Value]) -> Value:
         message: list[Any] = [None, None]

@@ -23,6 +23,7 @@ from tightbox.training.record import Outcome, RunRecord
 logger = logging.getLogger(__name__)
 
 SLOW_VALIDATION = 10.0  # seconds; worth a checkpoint before it
+FEWEST_FOR_THRESHOLD = 20  # images of a validation that was cut short
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
@@ -69,14 +70,16 @@ def _save_model(folder: RunFolder, weights: Tensors, spec: ModelSpec) -> None:
 
 
 def _save_finished(loop: Loop, record: RunRecord, folder: RunFolder, metrics: Metrics | None) -> Outcome:
-    spec = record.spec if metrics is None else replace(record.spec, threshold=metrics.best_threshold)
+    spec, wanted = record.spec, len(loop.validator.split) if loop.validator else 0
+    if metrics and metrics.images >= min(wanted, FEWEST_FOR_THRESHOLD):
+        spec = replace(spec, threshold=metrics.best_threshold)
     _save_model(folder, loop.trainer.result.state_dict(), spec)
     outcome = Outcome(time.monotonic() - loop.began, loop.trainer.steps * loop.trainer.batch)
     folder.finish(replace(record, outcome=outcome))
-    if loop.validator and (scored := metrics.images if metrics else 0) < len(loop.validator.split):
+    if (scored := metrics.images if metrics else 0) < wanted:
         logger.warning(
             "To end in time, only %d of the %d validation images were scored. `tightbox evaluate` scores them all.",
-            *(scored, len(loop.validator.split)),
+            *(scored, wanted),
         )
     if record.options.minutes and loop.epoch < 1:
         logger.warning(

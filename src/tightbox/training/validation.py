@@ -58,7 +58,7 @@ class Validator:
     def _predict(
         self, model: Model, share: NDArray[np.int64], stop: StopRequest, deadline: float
     ) -> list[tuple[NDArray[np.int64], Results]]:
-        parts, done, count = [], 0, 1 if self.spec.tile else 4
+        parts, done, count = [], 0, 1 if math.isfinite(deadline) else self._images_in_a_stretch
         while done < len(share) and count and not stop.number:
             began, images = time.monotonic(), share[done : done + count]
             results = collect_results(model, self.dataset, self.split.subset(images))

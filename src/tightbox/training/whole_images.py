@@ -29,7 +29,7 @@ class WholeImages:
         assert self.recipe.short_sides
         picture = self.sources[index]
         least, most = self.recipe.short_sides
-        height, width = self._size(*self.sources.split.sizes[index], int(random.integers(least, most + 1)), most)
+        height, width = self._size(index, int(random.integers(least, most + 1)), most)
         pixels = resize(picture.pixels, (height, width), self.preprocessing.antialias)
         boxes = picture.boxes * np.tile(np.array([width, height]) / picture.pixels.shape[1::-1], 2)
         if self.recipe.flip and random.random() < 0.5:
@@ -37,8 +37,8 @@ class WholeImages:
             boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
         return picture._replace(pixels=recolor(pixels, random, self.recipe.color), boxes=boxes.astype(np.float32))
 
-    def _size(self, height: int, width: int, short_side: int, most: int) -> tuple[int, int]:
-        tested = self.preprocessing
+    def _size(self, index: int, short_side: int, most: int) -> tuple[int, int]:
+        tested, (height, width) = self.preprocessing, self.sources.split.sizes[index].tolist()
         if tested.short_side is None:
             return scaled_size(height, width, tested.long_side / max(height, width) * short_side / self.usual_side)
         long_side = round(tested.long_side * max(1, most / tested.short_side))
