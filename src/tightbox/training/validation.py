@@ -19,7 +19,8 @@ from tightbox.spec import ModelSpec
 from tightbox.training.signals import StopRequest
 from tightbox.training.team import Team
 
-CANVAS_COST = 0.6  # of a canvas's training time, decoding included, with room to spare
+SETTING_UP_SECONDS = 1.0
+CANVAS_COST = 1.0  # of a canvas's training time, decoding included, with room to spare
 LONGEST_STRETCH = 3.0  # seconds between looks at the clock and at signals
 SCORING_SHARE = 0.1  # of the time, kept for turning detections into metrics
 
@@ -36,8 +37,8 @@ class Validator:
     def expected_seconds(self, seconds_per_canvas: float) -> float:
         """What a whole validation should take, given the time to train on a canvas."""
         if self.measured_seconds is None:
-            return CANVAS_COST * seconds_per_canvas * self.canvases
-        return 1.2 * self.measured_seconds
+            return SETTING_UP_SECONDS + CANVAS_COST * seconds_per_canvas * self.canvases
+        return 1.3 * self.measured_seconds
 
     def __call__(self, network: Detector, stop: StopRequest, deadline: float = math.inf) -> Metrics | None:
         """The metrics of the images that there was time for, on every process; None if they hold no object."""
