@@ -17,6 +17,7 @@ NARROW = {
     "bvr.heads": 2,
     "bvr.attention_width": 8,
     "bvr.geometry_width": 8,
+    "bvr.map_size": 16,
     "bvr.shared_convs": 1,
     "bvr.point_convs": 1,
     "bvr.point_regions": 6,
@@ -29,10 +30,7 @@ def narrow_spec(name, settings=None, names=("red", "green")):
     architecture = architecture_for(name)
     known = {option.key for option in options_of(architecture)}
     narrow = {key: value for key, value in NARROW.items() if key in known}
-    settings = settings or {}
-    if "bvr.map_size" in known and "bvr.geometry" not in settings:
-        narrow["bvr.map_size"] = 16
-    (architecture,) = apply_settings(narrow | settings, architecture)
+    (architecture,) = apply_settings(settings or {}, *apply_settings(narrow, architecture))
     ids = tuple(range(len(names)))
     return ModelSpec(
         name=name, architecture=architecture, names=names, category_ids=ids, preprocessing=Preprocessing(long_side=64)

@@ -83,6 +83,11 @@ def test_settings_reach_whichever_struct_has_them_as_users_type_them():
         ("retinanet", "width", "KEY=VALUE"),
         ("retinanet-sabl", "sabl.bucketing=false sabl.rescoring=true", "needs buckets"),
         ("retinanet-sabl", "sabl.bucketing=false sabl.buckets=5", "sabl.buckets has no effect"),
+        ("fcos-sabl", "sabl.bucketing=false sabl.sigma=3", "sabl.sigma has no effect"),
+        ("faster-rcnn-sabl", "sabl.side_aware=false sabl.bucketing=false sabl.upsampled=28", "upsampled has no effect"),
+        ("faster-rcnn-bvr", "bvr.geometry=none bvr.geometry_width=auto", "bvr.geometry_width has no effect"),
+        ("atss-bvr", "bvr.class_keys=none bvr.box_keys=none bvr.keys=20", "bvr.keys has no effect"),
+        ("faster-rcnn", "relation_keys=8", "relation_keys has no effect with relation=false"),
         ("faster-rcnn-sabl", "sabl.side_aware=false sabl.pooling=max", "sabl.pooling has no effect"),
         ("faster-rcnn-sabl", "sabl.target=center", "Add sabl.side_aware=false"),
         ("faster-rcnn-sabl", "sabl.upsampled=10", "such as 7, 14, 28"),
@@ -99,6 +104,12 @@ def test_what_makes_no_sense_is_refused_with_the_choices(name, line, message):
         apply_settings(parse_settings(line.split()), architecture_for(name))
 
 
+def test_only_what_is_being_changed_is_refused_as_idle():
+    (released,) = apply_settings({"bvr.keys_per_level": 20}, architecture_for("atss-bvr"))
+    assert not apply_settings({"bvr.shared_keys": False}, released)[0].bvr.shared_keys
+    assert len(narrow_network("faster-rcnn-sabl", {"sabl.bucketing": False, "stage_ious": "0.5,0.6"}).head.stages) == 2
+
+
 def test_every_model_survives_json_and_its_own_printed_options():
     for shape in map(architecture_for, MODEL_NAMES):
         assert msgspec.json.decode(msgspec.json.encode(shape), type=Architecture) == shape
@@ -108,7 +119,7 @@ def test_every_model_survives_json_and_its_own_printed_options():
 
 def test_the_manual_lists_every_option():
     listed = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs" / "options.md").read_text()))
-    for name in ("fcos-sabl-bvr", "cascade-rcnn-sabl-bvr"):
+    for name in ("tight-s", "fcos-sabl-bvr", "cascade-rcnn-sabl-bvr"):
         options = list(options_of(architecture_for(name)))
         assert {option.key for option in options} <= listed
         assert all(option.description for option in options)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tightbox.architectures.parts import DenseBVR, DenseSABL, Options, RoIBVR, RoISABL
+from tightbox.architectures.parts import DenseBVR, DenseSABL, Idle, Options, RoIBVR, RoISABL
 
 Channels = Annotated[int, Meta(ge=4, le=4096, multiple_of=4)]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
@@ -78,12 +78,14 @@ class TwoStageArchitecture(PaperArchitecture, frozen=True, kw_only=True, tag="tw
         stages = len(self.stage_ious)
         if self.class_boxes and (self.sabl is not None or stages > 1):
             raise ValueError("SABL and cascades find one box for all classes. Set class_boxes=false.")
-        if not self.relation:
-            self.refuse_idle("", "relation_keys", "relation=false")
         if self.sabl is None:
             return
-        if len(self.sabl.sigma) != stages:
+        if self.sabl.bucketing and len(self.sabl.sigma) != stages:
             raise ValueError(f"sabl.sigma needs one value a stage: give {stages}, separated by commas.")
         if self.sabl.side_aware and self.sabl.upsampled % self.roi_size:
             choices = ", ".join(str(self.roi_size * factor) for factor in (1, 2, 4))
             raise ValueError(f"sabl.upsampled must be a multiple of roi_size, such as {choices}.")
+
+    def idle(self) -> Idle:
+        if not self.relation:
+            yield "relation=false", "relation_keys"

@@ -1,18 +1,18 @@
 """The options of SABL and BVR. docs/options.md says which table of the papers each one reproduces."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 
 KeyKind = Literal["center", "corners", "none"]
+Idle = Iterator[tuple[str, str]]
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    def refuse_idle(self, prefix: str, names: str, reason: str) -> None:
-        """Raise if any of the named options was changed although `reason` leaves it without effect."""
-        for field in structs.fields(self):
-            if field.name in names.split() and getattr(self, field.name) != field.default:
-                raise ValueError(f"{prefix}{field.name} has no effect with {reason}. Set only one of them.")
+    def idle(self) -> Idle:
+        """Each setting that leaves other options without effect, and their names. `--set` refuses to change those."""
+        yield from ()
 
 
 class _SABL(Options, frozen=True, kw_only=True):
@@ -30,12 +30,14 @@ class _SABL(Options, frozen=True, kw_only=True):
     top_k: Annotated[int, Meta(ge=1, le=3, description="How many of the nearest buckets learn an offset")] = 2
 
     def __post_init__(self) -> None:
+        if self.rescoring and not self.bucketing:
+            raise ValueError("sabl.rescoring=true needs buckets. Choose false or auto, or keep sabl.bucketing.")
+
+    def idle(self) -> Idle:
         if not self.bucketing:
-            if self.rescoring:
-                raise ValueError("sabl.rescoring=true needs buckets. Choose false or auto, or keep sabl.bucketing.")
-            self.refuse_idle("sabl.", "fine_regression target ignore_neighbor top_k buckets", "sabl.bucketing=false")
+            yield "sabl.bucketing=false", "fine_regression target ignore_neighbor top_k buckets sigma"
         if not self.fine_regression:
-            self.refuse_idle("sabl.", "top_k", "sabl.fine_regression=false")
+            yield "sabl.fine_regression=false", "top_k"
 
 
 class DenseSABL(_SABL, frozen=True, kw_only=True):
@@ -65,13 +67,23 @@ class RoISABL(_SABL, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.side_aware:
-            self.refuse_idle("sabl.", "pooling convs_2d convs_1d", "sabl.side_aware=false")
-        elif self.target == "center":
+        if self.side_aware and self.bucketing and self.target == "center":
             raise ValueError("Side-aware features cannot find the centre. Add sabl.side_aware=false, or keep sides.")
+
+    def idle(self) -> Idle:
+        yield from super().idle()
+        if not self.side_aware:
+            yield "sabl.side_aware=false", "pooling convs_2d convs_1d"
+            if not self.bucketing:
+                yield "neither side-aware features nor buckets", "upsampled"
+
+
+_GEOMETRY_OPTIONS = "class_subpixel box_subpixel geometry_width log_geometry map_size unit unit_pixels one_map"
+_ATTENTION_OPTIONS = "keys shared_keys keys_per_level heads attention_width appearance geometry"
 
 
 class _BVR(Options, frozen=True, kw_only=True):
+    geometry: str
     keys: Annotated[int, Meta(ge=1, le=1000, description="Keys of each point type")] = 50
     class_keys: Annotated[KeyKind, Meta(description="The points that enrich classification")] = "center"
     box_keys: Annotated[KeyKind, Meta(description="The points that enrich localization")] = "corners"
@@ -88,21 +100,28 @@ class _BVR(Options, frozen=True, kw_only=True):
     score_weight: Annotated[float, Meta(ge=0, description="Weight of the point score loss")] = 0.05
     offset_weight: Annotated[float, Meta(ge=0, description="Weight of the point offset loss")] = 0.2
 
-    def check_terms(self, geometry: str) -> None:
+    @property
+    def side_task_only(self) -> bool:
+        return self.class_keys == self.box_keys == "none"
+
+    def __post_init__(self) -> None:
         if self.attention_width % self.heads:
             raise ValueError(f"bvr.attention_width ({self.attention_width}) must be a multiple of bvr.heads.")
-        if geometry == "none":
-            if not self.appearance:
-                raise ValueError(
-                    "The attention needs bvr.appearance, bvr.geometry or both. "
-                    "For the point head as a side task only, set bvr.class_keys=none and bvr.box_keys=none."
-                )
-            self.refuse_idle(
-                "bvr.", "class_subpixel box_subpixel log_geometry unit unit_pixels one_map", "bvr.geometry=none"
+        if self.geometry == "none" and not self.appearance:
+            raise ValueError(
+                "The attention needs bvr.appearance, bvr.geometry or both. "
+                "For the point head as a side task only, set bvr.class_keys=none and bvr.box_keys=none."
             )
-        for branch in ("class", "box"):
-            if getattr(self, f"{branch}_keys") == "none":
-                self.refuse_idle("bvr.", f"{branch}_subpixel one_map", f"bvr.{branch}_keys=none")
+
+    def idle(self) -> Idle:
+        if self.side_task_only:
+            yield "no keys for either branch", f"{_ATTENTION_OPTIONS} {_GEOMETRY_OPTIONS}"
+        if self.geometry == "none":
+            yield "bvr.geometry=none", _GEOMETRY_OPTIONS
+        if self.class_keys == "none":
+            yield "bvr.class_keys=none", "class_subpixel one_map"
+        if self.box_keys == "none":
+            yield "bvr.box_keys=none", "box_subpixel one_map"
 
 
 class DenseBVR(_BVR, frozen=True, kw_only=True):
@@ -127,14 +146,16 @@ class DenseBVR(_BVR, frozen=True, kw_only=True):
     class_points: Annotated[bool, Meta(description="One point heatmap for each class, not one for all")] = False
     sigmoid_offsets: Annotated[bool, Meta(description="A sigmoid keeps each point within its cell")] = True
 
-    def __post_init__(self) -> None:
-        self.check_terms(self.geometry)
-        if self.geometry != "shared":
-            self.refuse_idle("bvr.", "map_size", f"bvr.geometry={self.geometry}")
+    def idle(self) -> Idle:
+        yield from super().idle()
+        if self.geometry == "direct":
+            yield "bvr.geometry=direct", "map_size"
         if not self.shared_keys:
-            self.refuse_idle("bvr.", "keys_per_level", "bvr.shared_keys=false")
+            yield "bvr.shared_keys=false", "keys_per_level"
         if self.unit_pixels is not None:
-            self.refuse_idle("bvr.", "unit", "bvr.unit_pixels")
+            yield f"bvr.unit_pixels={self.unit_pixels:g}", "unit"
+        if not (self.shared_convs or self.type_convs or self.branch_convs):
+            yield "no convolutions in the point head", "point_norm"
 
 
 class RoIBVR(_BVR, frozen=True, kw_only=True):
@@ -147,8 +168,8 @@ class RoIBVR(_BVR, frozen=True, kw_only=True):
     point_convs: Annotated[int, Meta(ge=0, le=8, description="Convolutions of the point head")] = 4
 
     def __post_init__(self) -> None:
-        self.check_terms(self.geometry)
-        if self.keys > self.point_regions:
+        super().__post_init__()
+        if self.keys > self.point_regions and not self.side_task_only:
             raise ValueError(f"Each region gives one key, so bvr.point_regions must be at least {self.keys}.")
 
 

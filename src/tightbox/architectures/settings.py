@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVarTuple, cast
 import msgspec
 from msgspec import Struct, inspect
 
+from tightbox.architectures.parts import Options
 from tightbox.errors import TightboxError
 
 Structs = TypeVarTuple("Structs")
@@ -82,7 +83,20 @@ def apply_settings(settings: Mapping[str, object], *structs: *Structs) -> tuple[
         changed = [msgspec.convert(tree, type(struct)) for tree, struct in zip(trees, originals, strict=True)]
     except msgspec.ValidationError as error:
         raise TightboxError(str(error).partition(" - at `$")[0]) from error
+    for before, after in zip(originals, changed, strict=True):
+        _refuse_idle(before, after)
     return cast("tuple[*Structs]", tuple(changed))
+
+
+def _refuse_idle(before: object, after: object, prefix: str = "") -> None:
+    """Raise if an option was changed that the others leave without effect."""
+    if not isinstance(after, Options):
+        return
+    reasons = {name: reason for reason, names in after.idle() for name in names.split()}
+    for name, value in msgspec.structs.asdict(after).items():
+        if name in reasons and value != getattr(before, name):
+            raise TightboxError(f"{prefix}{name} has no effect with {reasons[name]}. Leave one of them out.")
+        _refuse_idle(getattr(before, name), value, f"{prefix}{name}.")
 
 
 def _convert(option: Option, value: object) -> Any:

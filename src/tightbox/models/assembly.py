@@ -108,7 +108,8 @@ def _stage(shape: TwoStageArchitecture, index: int, classes: int) -> Stage:
         localization = Localization(Deltas(STAGE_STDS[index], beta=float(len(shape.stage_ious) > 1)), {"box": 1.0})
     else:
         weights = {"bucket": 1 / 4, "offset": 1.0, "box": 1.0}
-        localization = _sabl(sabl, sabl.sigma[index], sabl.upsampled, 0.1, STAGE_STDS[index], weights)
+        sigma = sabl.sigma[index if sabl.bucketing else 0]
+        localization = _sabl(sabl, sigma, sabl.upsampled, 0.1, STAGE_STDS[index], weights)
         if sabl.side_aware:
             regress_from = None if sabl.bucketing else (sabl.upsampled + 1) // 2
             upsample = sabl.upsampled // shape.roi_size
