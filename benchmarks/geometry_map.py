@@ -4,6 +4,7 @@ python benchmarks/geometry_map.py [--width 256] [--size 800 1344]
 
 One image's term for three point types, 50 keys and 8 heads, as `retinanet-bvr` computes it: one network for the
 centres and one for the corners. Direct geometry would not fit in memory at once, so it runs on slices of the queries.
+Memory is what training holds between its two passes: what autograd keeps and, as in the paper, the term itself.
 """
 
 import argparse
@@ -19,8 +20,8 @@ from tightbox.models.devices import keep_freed_memory
 KEYS, HEADS, MAP_SIZE, SLICE = 50, 8, 400, 1000
 
 
-def kept_for_backward(work: Callable[[], object]) -> int:
-    """Bytes of the tensors that autograd holds on to, each storage counted once."""
+def held_for_backward(work: Callable[[], torch.Tensor]) -> int:
+    """Bytes of the result and of the tensors that autograd holds on to, each storage counted once."""
     storages = {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -28,12 +29,12 @@ def kept_for_backward(work: Callable[[], object]) -> int:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        work()
+        note(work())
     return sum(storage.nbytes() for storage in storages.values())
 
 
 def measure(term: torch.nn.Module, pieces: list[torch.Tensor]) -> tuple[float, float, float]:
-    """Multiply-adds in G, seconds without gradients, and megabytes kept for the backward pass."""
+    """Multiply-adds in G, seconds without gradients, and megabytes held for the backward pass."""
     with torch.no_grad():
         term(pieces[0])
         start = time.perf_counter()
@@ -43,7 +44,7 @@ def measure(term: torch.nn.Module, pieces: list[torch.Tensor]) -> tuple[float, f
     memory = 0
     with FlopCounterMode(display=False) as counter:
         for piece in pieces:
-            memory += kept_for_backward(lambda piece=piece: term(piece.detach().requires_grad_()))
+            memory += held_for_backward(lambda piece=piece: term(piece.detach().requires_grad_()))
     # The counter leaves out bilinear sampling, which is four multiply-adds a value.
     sampling = 4 * HEADS * sum(piece.numel() // 2 for piece in pieces) if isinstance(term, SharedMap) else 0
     return (counter.get_total_flops() / 2 + sampling) / 1e9, seconds, memory / 1e6
@@ -65,7 +66,7 @@ def main() -> None:
     rows["shared map"] = measure(shared, branches)
     fix_maps_for_good(shared)
     rows["shared map, computed once"] = measure(shared, branches)
-    print("| Geometry | Multiply-adds, G | Seconds | Kept for backward, MB |\n|---|---|---|---|")
+    print("| Geometry | Multiply-adds, G | Seconds | Held for backward, MB |\n|---|---|---|---|")
     for name, row in rows.items():
         cells = (f"{value:.2f} ({direct / value:.0f}x)" for value, direct in zip(row, rows["direct"], strict=True))
         print(f"| {name} | {' | '.join(cells)} |")

@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from tightbox.nn.layers import without_autocast
+
+HIDDEN_AT_ONCE = 2**22  # values of a shared map's hidden layer: 16 MB
 
 
 def sine_embedding(values: Tensor, frequencies: int) -> Tensor:
@@ -28,11 +31,17 @@ class GeometryNetwork(nn.Module):
         """Map [...] coordinates on one axis to [..., width / 2] sines and cosines."""
         return sine_embedding(coordinates, self.hidden.in_features // 4)
 
-    def forward(self, u: Tensor, v: Tensor) -> Tensor:
-        """Broadcast u and v to [..., heads]. The first layer is a(u) + b(v), so a map never builds its embedding."""
+    def by_axis(self, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        """The first layer is a(u) + b(v), so a map never builds its embedding. Returns those two [..., width] parts."""
         along_u, along_v = self.hidden.weight.chunk(2, dim=1)
-        hidden = functional.linear(self.embed(u), along_u, self.hidden.bias) + functional.linear(self.embed(v), along_v)
-        return self.output(hidden.relu_())
+        return functional.linear(self.embed(u), along_u, self.hidden.bias), functional.linear(self.embed(v), along_v)
+
+    def join(self, along_u: Tensor, along_v: Tensor) -> Tensor:
+        return self.output((along_u + along_v).relu_())
+
+    def forward(self, u: Tensor, v: Tensor) -> Tensor:
+        """Broadcast u and v to [..., heads]."""
+        return self.join(*self.by_axis(u, v))
 
 
 class SharedMap(nn.Module):
@@ -51,7 +60,13 @@ class SharedMap(nn.Module):
         if self.fixed is not None:
             return self.fixed
         nodes = torch.arange(self.size + 1, device=self.network.hidden.weight.device) - self.size / 2
-        return self.network(nodes[None, :], nodes[:, None]).permute(2, 0, 1)
+        rows = max(1, HIDDEN_AT_ONCE // (len(nodes) * self.network.hidden.out_features))
+        if rows >= len(nodes):
+            return self.network(nodes[None, :], nodes[:, None]).permute(2, 0, 1)
+        # The hidden layer is many times the map's size and only a sum to redo, so the backward pass does not keep it.
+        along_u, along_v = self.network.by_axis(nodes[None, :], nodes[:, None])
+        strips = [checkpoint(self.network.join, along_u, strip, use_reentrant=False) for strip in along_v.split(rows)]
+        return torch.cat(strips).permute(2, 0, 1)
 
     def forward(self, displacements: Tensor) -> Tensor:
         """Map [B, Q, K, 2] displacements, in nodes, to the [B, heads, Q, K] term that is added before the softmax."""
