@@ -88,9 +88,7 @@ class DenseHead(nn.Module):
         """The localizer's [B, Q, channels] outputs at [B, Q] priors, and their [B, Q] centre-ness logits if any."""
         levels, grid, per_cell = towers.boxes, towers.grid, self.rules.anchors.per_cell
         if self.enricher is not None:
-            window = grid.neighbors(rows // per_cell)[0].flatten(1)
-            read = torch.zeros(len(rows), len(grid.centers), dtype=torch.bool, device=rows.device)
-            cells = marked_rows(read.scatter_(1, window, True), window.shape[1])
+            cells = None if rows.shape[1] >= len(grid.centers) else _windows(grid, rows // per_cell)
             levels = self.enricher(self.enricher.boxes, levels, towers.keys, grid, cells)
         maps = [in_float32(self.locate, level) for level in levels]
         if self.scales is not None:
@@ -139,3 +137,10 @@ class DenseHead(nn.Module):
             wanted = point_targets(towers.grid, targets, towers.points.logits.shape[-1])
             losses |= rules.point_weights.apply(*point_losses(towers.points, wanted))
         return losses
+
+
+def _windows(grid: Grid, cells: Tensor) -> Tensor:
+    """The cells that a 3x3 predictor reads at [B, Q] cells, each once."""
+    window = grid.neighbors(cells)[0].flatten(1)
+    read = torch.zeros(len(cells), len(grid.centers), dtype=torch.bool, device=cells.device)
+    return marked_rows(read.scatter_(1, window, True), window.shape[1])
