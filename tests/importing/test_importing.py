@@ -93,6 +93,22 @@ def test_a_cascades_config_gives_each_stage_its_sigma(shapes):
     assert (shape.sabl.sigma, shape.proposals, shape.nms_iou) == ((1.9, 1.6, 1.2), 300, 0.45)
 
 
+def test_classes_that_only_the_config_names(shapes):
+    coco = "model = dict(type='ATSS')\ndata = dict(train=dict(type='CocoDataset'))\n"
+    spec, _ = infer(shapes["atss_r50"], coco)
+    assert (spec.names, spec.category_ids) == (COCO_NAMES, COCO_IDS)
+    own = tuple(f"sign {number}" for number in range(80))
+    assert infer(shapes["atss_r50"], f"{coco}metainfo = dict(classes={own})")[0].names == own
+    assert infer(shapes["atss_r50"], f"{coco}classes = 'classes.txt'")[0].names[0] == "0"
+
+
+def test_a_config_that_scores_otherwise_is_not_taken_in_silence(shapes, caplog):
+    with pytest.raises(TightboxError, match="type=PAAHead"):
+        infer(shapes["atss_r50"], "model = dict(bbox_head=dict(loss=dict(type='FocalLoss'), type='PAAHead'))")
+    infer(shapes["atss_r50"], "model = dict(bbox_head=dict(type='ATSSHead'), test_cfg=dict(nms=dict(type='soft_nms')))")
+    assert "soft_nms" in caplog.text
+
+
 def test_the_releases_large_layout_is_recognized(shapes):
     """ATSS on a deformable ResNeXt, whose point head has no norm and whose branches share a smaller map."""
     large = {name.replace("bbox_head.", "bbox_head.bbox_head."): shape for name, shape in shapes["atss_r50"].items()}
@@ -126,7 +142,8 @@ def test_an_imported_model_follows_its_config_and_predicts(tmp_path, weights, zi
     logs = argparse.Namespace(history=np.arange(3.0), best=np.float64(0.5))
     content = {
         "meta": {"config": CONFIG, "CLASSES": ("chat", "écureuil")},
-        "state_dict": {f"module.{name}": tensor for name, tensor in weights.items()},
+        "state_dict": {f"module.{name}": tensor.half() for name, tensor in weights.items()},
+        "optimizer": torch.optim.SGD([torch.zeros(1)]).state_dict(),
         "message_hub": {"logs": logs},
     }
     torch.save(content, tmp_path / "in.pth", _use_new_zipfile_serialization=zipped)

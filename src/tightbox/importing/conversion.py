@@ -12,7 +12,13 @@ from tightbox.errors import TightboxError
 from tightbox.importing.checkpoint import Checkpoint, read_checkpoint
 from tightbox.importing.class_names import Names, choose_classes
 from tightbox.importing.config import parse_config
-from tightbox.importing.from_config import Config, preprocessing_from_config, settings_from_config, style_of
+from tightbox.importing.from_config import (
+    Config,
+    names_from_config,
+    preprocessing_from_config,
+    settings_from_config,
+    style_of,
+)
 from tightbox.importing.from_tensors import Tensors, class_count, settings_from_tensors
 from tightbox.importing.weights import Layout, convert_weights, modernized, recognize
 from tightbox.models.build import build
@@ -83,7 +89,8 @@ def _infer_spec(
             raise TightboxError(question)
     (architecture,) = apply_settings(settings, architecture_for(layout.name))
     usual, original_fcos = default_preprocessing(layout.name), layout.base == "fcos" and not improved
-    class_names, ids = choose_classes(names, content.names, class_count(tensors, layout))
+    count = class_count(tensors, layout)
+    class_names, ids = choose_classes(names, content.names or names_from_config(config, count), count)
     return ModelSpec(
         name=layout.name,
         architecture=architecture,

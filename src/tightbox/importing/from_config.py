@@ -1,14 +1,18 @@
 """The options of a model that leave no trace in its tensors, as its config gives them."""
 
+import logging
 from typing import Any
 
 import msgspec
 
 from tightbox.errors import TightboxError
+from tightbox.importing.class_names import COCO_NAMES
 from tightbox.importing.config import find, find_all
 from tightbox.importing.from_tensors import Settings
 from tightbox.importing.weights import Layout
 from tightbox.spec import Preprocessing
+
+logger = logging.getLogger(__name__)
 
 Config = dict[str, Any]
 
@@ -41,11 +45,21 @@ def style_of(config: Config) -> str | None:
     return find(backbone, "style", default="pytorch") if backbone else None
 
 
+def names_from_config(config: Config, count: int) -> tuple[str, ...] | None:
+    """The `count` classes that it lists. MMDetection's CocoDataset has COCO's unless it is given others."""
+    names = find(config, "classes")
+    if names is None and "CocoDataset" in find_all(config, "type"):
+        names = list(COCO_NAMES)
+    return tuple(map(str, names)) if isinstance(names, list) and len(names) == count else None
+
+
 def settings_from_config(config: Config, layout: Layout, improved: bool) -> Settings:
     model = config.get("model") or {}
     _require_standard(model, layout, improved)
     test = find(model, "test_cfg") or config.get("test_cfg")
     final = find(test, "rcnn") if layout.stages else test
+    if (nms := find(find(final, "nms"), "type", default="nms")) != "nms":
+        logger.warning("The config asks for %s. The imported model uses plain NMS, so its scores will differ.", nms)
     found = {
         "score_floor": find(final, "score_thr"),
         "nms_iou": find(final, "iou_threshold", "iou_thr"),
@@ -70,6 +84,8 @@ def _require_standard(model: Config, layout: Layout, improved: bool) -> None:
         checks.append((model, {"add_extra_convs": "on_input or on_output"}))
     if layout.stages:
         checks += zip(head if isinstance(head, list) else [head], [{"target_stds": std} for std in _STDS], strict=False)
+    if layout.name == "atss" and isinstance(head, dict):  # PAA's head has the same tensors, but scores otherwise
+        checks.append(({"type": head.get("type")}, {"type": "ATSSHead"}))
     if layout.base == "fcos" and head:
         traits = ("norm_on_bbox", "centerness_on_reg")  # MMDetection's default for both is False
         checks.append(({key: find(head, key, default=False) for key in traits}, dict.fromkeys(traits, improved)))
