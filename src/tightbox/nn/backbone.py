@@ -65,7 +65,10 @@ def _create(name: str, pretrained: bool) -> Any:
     try:
         return timm.create_model(name, features_only=True, pretrained=pretrained)
     except Exception as error:  # timm and the hub client share no exception type
-        remedy = "Check the name and that huggingface.co can be reached, or choose" if pretrained else "Choose"
-        action = "download the pretrained weights of" if pretrained else "build"
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise TightboxError(f"Could not {action} backbone {name!r} ({cause}). {remedy} another --backbone.") from error
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
+        if not pretrained:
+            raise TightboxError(f"Could not build backbone {name!r} ({cause}). Choose another --backbone.") from error
+        raise TightboxError(
+            f"Could not download the pretrained weights of backbone {name!r} ({cause}). Check that huggingface.co "
+            "can be reached, choose another --backbone, or start from random weights with `--from nothing`."
+        ) from error
