@@ -59,6 +59,13 @@ def test_deep_images_keep_their_contrast(tmp_path, suffix, bits, colour):
     np.testing.assert_array_equal(to_rgb(deep if colour else deep[..., 0]), expected)
 
 
+def test_a_few_stuck_pixels_do_not_crush_a_deep_image():
+    expected = np.tile(np.arange(256, dtype=np.uint16), (100, 1))
+    for deep in (expected * 16, expected * 4 + 29_000):
+        deep[0, :2] = 0, 65_535
+        np.testing.assert_allclose(to_rgb(deep)[1:, :, 0], expected[1:], atol=1)
+
+
 def test_arrays():
     np.testing.assert_array_equal(to_rgb(RGB / 255), RGB)
     np.testing.assert_array_equal(to_rgb(RGB.astype(int)), RGB)

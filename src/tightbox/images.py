@@ -45,6 +45,7 @@ _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _EXIF, _SCAN, _FRAMES = 0xE1, 0xDA, (0xC0, 0xC1, 0xC2)  # JPEG segment markers
 _HEADER_BYTES = 8192
+_STUCK_SHARE = 1e-4
 _MAX_LINKS_TO_A_FOLDER = 16  # several splits may link to one folder, but a web of links has no end
 
 # Pillow's own guard starts at 89 megapixels, which aerial and medical images pass. Ours replaces it.
@@ -162,6 +163,8 @@ def _naming_failures(path: FilePath) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise TightboxError(f"{path}: no such image.") from error
+    except IsADirectoryError as error:
+        raise TightboxError(f"{path}: a folder, not an image. For a folder, use tightbox.predict.") from error
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except Image.UnidentifiedImageError as error:
@@ -276,12 +279,19 @@ def _over_white(colour: NDArray[np.uint8], alpha: NDArray[Any]) -> NDArray[np.ui
     return ~np.asarray(cv2.multiply(~colour, cv2.cvtColor(opacity, cv2.COLOR_GRAY2RGB), scale=1 / 255), np.uint8)
 
 
+def _value_range(values: NDArray[np.float32]) -> tuple[float, float]:
+    """Without the few dead and hot pixels of a sensor, one of which would crush all the rest."""
+    step = max(1, min(values.shape[:2]) // 512)  # a sample tells as much, and sorting is slow
+    low, high = np.quantile(values[::step, ::step], [_STUCK_SHARE, 1 - _STUCK_SHARE], method="nearest").tolist()
+    return (low, high) if low < high else (float(values.min()), float(values.max()))
+
+
 def _to_eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     """Scale by the bit depth that the values use, or stretch them where that would leave little contrast."""
     if pixels.dtype == np.uint8:
         return pixels
     values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
+    low, high = _value_range(values)
     depths = (1, 8, 10, 12, 14, 16) if pixels.dtype.kind in "bf" else (8, 10, 12, 14, 16)
     black, white = 0.0, next((2.0**depth - 1 for depth in depths if high < 2**depth - 0.99), high)
     # Thermal and medical sensors fill a narrow band of a deep range.
