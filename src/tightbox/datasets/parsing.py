@@ -6,7 +6,6 @@ import re
 from typing import Any, TypeVar
 from xml.etree import ElementTree
 
-import defusedxml.ElementTree
 import msgspec
 import yaml
 
@@ -82,12 +81,10 @@ def read_json(path: str, schema: type[T]) -> T:
 
 def read_xml(path: str) -> ElementTree.Element:
     data = read_bytes(path).lstrip()
-    # Entities need a declaration, which starts with "<!". A file without one is safe in the much faster C parser.
-    may_declare = b"<!" in data or b"\0" in data
+    if b"<!ENTITY" in data.replace(b"\0", b""):  # without the zeros, UTF-16 spells it alike
+        raise LabelError(path, "declares XML entities, which are refused. Remove its DOCTYPE.")
     try:
-        root = defusedxml.ElementTree.fromstring(data) if may_declare else ElementTree.fromstring(data)
-    except defusedxml.DefusedXmlException as error:
-        raise LabelError(path, "declares XML entities, which are refused. Remove its DOCTYPE.") from error
+        root = ElementTree.fromstring(data)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise LabelError(path, f"is not valid XML ({error}). Mend it, and save it as UTF-8.") from error
     if data.count(b"</") >= MAX_DEPTH and root.find("/".join("*" * MAX_DEPTH)) is not None:
