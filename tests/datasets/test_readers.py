@@ -203,6 +203,8 @@ def test_csv_spellings(read, text):
         ("filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,10,,30,40", "line 2 has ''"),
         ("filename;class;xmin;ymin;xmax;ymax\na.jpg;cat;1 2;20;30;40", "line 2 has '1 2'"),
         ("filename,class,x,y,width,height\na.jpg,cat,10,20,30,40", "no xmin column"),
+        ("filename,class,width,height,xmin,ymin,xmx,ymax\na.jpg,cat,200,100,10,20,30,40", "no xmax column"),
+        ("filename,class,width,height,xmin,ymin,xend,yend\na.jpg,cat,200,100,10,20,30,40", "no xmax column"),
         ("filename,kind,who,xmin,ymin,xmax,ymax\na.jpg,cat,me,10,20,30,40", "which of kind, who"),
     ],
 )

@@ -12,17 +12,23 @@ from operator import itemgetter
 from tightbox.datasets import layout
 from tightbox.datasets.draft import MAX_FRACTION, UNNAMED_CLASS, Draft
 from tightbox.datasets.parsing import LabelError, is_true, read_text
-from tightbox.datasets.shapes import Box
+from tightbox.datasets.shapes import Box, points_extent
 from tightbox.images import is_image_name
 
+NO_HEADER = "has no header with the columns filename, class, xmin, ymin, xmax and ymax."
+
 _SIDES = ("left", "top", "right", "bottom")
+_MORE_CORNERS = ("x3", "y3", "x4", "y4")  # of a rotated rectangle
+_FROM_ZERO = {f"{axis}{number}": f"{axis}{number + 1}" for axis in "xy" for number in range(4)}
+_BLANK = re.compile(r"(?:\s|na|nan|n/a|null|none)*", re.IGNORECASE)  # as R, pandas and databases write an empty cell
 _COLUMNS = {  # in order of preference, in lower case and without punctuation
     "image": "filename imagename imagepath imagefile filepath imgname imgpath image file path img frame imageid",
-    "class": "class classname label labelname category categoryname name classes labels classid categoryid type",
+    "class": "classname class labelname label categoryname category name classes labels classid categoryid type",
     "left": "xmin x1 left xtl minx bboxxmin bboxx1 bboxleft bboxx",
     "top": "ymin y1 top ytl miny bboxymin bboxy1 bboxtop bboxy",
     "right": "xmax x2 right xbr maxx bboxxmax bboxx2 bboxright",
     "bottom": "ymax y2 bottom ybr maxy bboxymax bboxy2 bboxbottom",
+    **{name: name for name in _MORE_CORNERS},
     "box width": "bboxwidth bboxw boxwidth",
     "box height": "bboxheight bboxh boxheight",
     "width": "imagewidth imgwidth width",
@@ -31,6 +37,8 @@ _COLUMNS = {  # in order of preference, in lower case and without punctuation
     "split": "split subset set",
     "other": "id index unnamed0 score confidence source",
 }
+_AS_BOX_SIZE = {"w": "bboxw", "width": "bboxw", "h": "bboxh", "height": "bboxh"}
+_KNOWN = {*_AS_BOX_SIZE, *_FROM_ZERO, *" ".join(_COLUMNS.values()).split()}
 _WITHOUT_HEADER = ["image", "xmin", "ymin", "xmax", "ymax", "class"]  # as keras-retinanet and Roboflow write it
 _TITLE_ROWS = 30
 _CLEARLY_GROUPED = re.compile(r"-?\d{1,3}(?P<separator>\s|\.(?=\d+,)|,(?=\d+\.))\d{3}([.,]\d+)?")  # 1 030 or 1.030,5
@@ -74,6 +82,12 @@ def _normal(cell: str) -> str:
 
 def _match_columns(header: list[str]) -> dict[str, int]:
     cells = [_normal(cell) for cell in header]
+    if "x0" in cells:
+        cells = [_FROM_ZERO.get(cell, cell) for cell in cells]
+    # Width and height are the image's, unless no other columns could say where the box ends.
+    ends = " ".join(_COLUMNS[role] for role in ("right", "bottom", "box width", "box height")).split()
+    if not {*cells} & {*ends} and sum(cell not in _KNOWN for cell in cells) < 2:
+        cells = [_AS_BOX_SIZE.get(cell, cell) for cell in cells]
     matches = {role: [cells.index(name) for name in names.split() if name in cells] for role, names in _COLUMNS.items()}
     return {role: found[0] for role, found in matches.items() if found}
 
@@ -109,8 +123,7 @@ def _settle_columns(draft: Draft, path: str, header: list[str]) -> dict[str, int
     if repeated := [header[column] for role, column in columns.items() if cells[column] in cells[column + 1 :]]:
         raise LabelError(path, f"has two columns called {repeated[0]}. Remove one.")
     if "class" not in columns:
-        known = {name for names in _COLUMNS.values() for name in names.split()}
-        spare = [column for column, cell in enumerate(cells) if header[column].strip() and cell not in known]
+        spare = [column for column, cell in enumerate(cells) if header[column].strip() and cell not in _KNOWN]
         if len(spare) > 1:
             options = ", ".join(header[column] for column in spare)
             raise LabelError(path, f"does not say which of {options} is the class. Rename that column to class.")
@@ -157,7 +170,7 @@ class _Numbers:
 def _read_file(draft: Draft, path: str) -> None:
     text = read_text(path)
     if (found := _find_header(text)) is None:
-        raise LabelError(path, "has no header with the columns filename, class, xmin, ymin, xmax and ymax.")
+        raise LabelError(path, NO_HEADER)
     delimiter, header_line, header = found
     is_open_images = {"imageid", "labelname"} <= set(map(_normal, header))
     numbers = _Numbers(path, "," if delimiter == "," else ",.")
@@ -187,13 +200,14 @@ class _Table:
         self._draft, self._path, self._columns, self._parse, self._names = draft, path, columns, numbers.parse, names
         self._split = draft.tree.split_of_file(path)
         self._has_corners = "right" in columns and "bottom" in columns
-        roles = _SIDES if self._has_corners else ("left", "top", "box width", "box height")
+        corners = _SIDES + _MORE_CORNERS if {*_MORE_CORNERS} <= {*columns} else _SIDES
+        roles = corners if self._has_corners else ("left", "top", "box width", "box height")
         self._sides = itemgetter(*(columns[role] for role in roles))
         self._by_path: dict[tuple[str, str | None], int] = {}
 
     def add_row(self, line: int, row: list[str]) -> None:
         columns, cells = self._columns, self._sides(row)
-        box = self._box(line, cells) if "".join(cells).strip() else None  # None: an image without objects
+        box = None if _BLANK.fullmatch("".join(cells)) else self._box(line, cells)  # None: an image without objects
         key = row[columns["image"]], row[columns["split"]] if "split" in columns else ""
         if key not in self.images:
             self.images[key] = self._add_image(line, {role: row[at].strip() for role, at in columns.items()}, box)
@@ -204,7 +218,8 @@ class _Table:
             self._draft.add_box(self.images[key], self._names.get(name, name), box, crowd)
 
     def _box(self, line: int, cells: tuple[str, ...]) -> Box:
-        left, top, right, bottom = [self._parse(cell, line) for cell in cells]
+        values = [self._parse(cell, line) for cell in cells]
+        left, top, right, bottom = values if len(values) == 4 else points_extent(values[::2], values[1::2])
         self.largest = max(self.largest, left, top, right, bottom)
         self.has_fractions |= bool(left % 1 or top % 1 or right % 1 or bottom % 1)
         return (left, top, right, bottom) if self._has_corners else (left, top, left + right, top + bottom)
