@@ -139,4 +139,4 @@ def test_a_split_is_a_sequence_with_flat_columns(tmp_path):
     split = pickle.loads(pickle.dumps(data.splits["train"]))
     assert (split.counts.tolist(), split.boxes.dtype, split[-1].objects.boxes.shape) == ([3, 3, 3, 0], "f4", (0, 4))
     assert contents(split.subset([2, 3, 0]), data.names) == [pictures[2], pictures[3], pictures[0]]
-    assert ([sample.id for sample in split[1::2]], len(split.subset([]))) == ([2, 4], 0)
+    assert ([sample.id for sample in split[1::2]], len(split.subset([]))) == ([1, 3], 0)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightbox.datasets import layout
-from tightbox.datasets.dataset import SPLIT_NAMES, Dataset, Objects, Split
+from tightbox.datasets.dataset import SPLIT_NAMES, Dataset, Objects, Problem, Split
 from tightbox.datasets.draft import Draft, Entry, Rows
 from tightbox.datasets.measuring import measure
 from tightbox.datasets.mending import mend
@@ -20,7 +20,7 @@ from tightbox.datasets.mending import mend
 
 def assemble(draft: Draft, format: str, wanted: Collection[str] | None) -> Dataset:
     rows = draft.take_rows()
-    members = _settle_splits(draft)
+    members = _settle_splits(draft, rows)
     _note_unlabelled_images(draft)
     names, category_ids, labels = _settle_classes(draft, rows)
     chosen = [name for name in members if name in (wanted or ())] or list(members)
@@ -33,7 +33,7 @@ def assemble(draft: Draft, format: str, wanted: Collection[str] | None) -> Datas
     return Dataset(names, category_ids, format, Path(draft.tree.root), splits, problems)
 
 
-def _settle_splits(draft: Draft) -> dict[str, list[int]]:
+def _settle_splits(draft: Draft, rows: Rows) -> dict[str, list[int]]:
     """Give each entry its split, and return the positions of each split's entries, with no image in one twice."""
     entries, tree = draft.entries, draft.tree
     if not any(entry.split for entry in entries) and all(tree.split_of_folder(entry.path) for entry in entries):
@@ -53,14 +53,29 @@ def _settle_splits(draft: Draft) -> dict[str, list[int]]:
                 draft.notice("image in no split", entry.path, "is labelled but in none of the splits, so was left out")
                 continue
             entry.split = default
-        first = entries[firsts[entry.split].setdefault(entry.path, position)]
+        first = firsts[entry.split].setdefault(entry.path, position)
         # COCO's tools take each id for an image, even where two have one file name.
-        if first is entry or (draft.scored_as_written and first.source == entry.source):
+        if first == position or (draft.scored_as_written and entries[first].source == entry.source):
             members[entry.split].append(position)
         else:
-            message = f"is labelled in {first.source} and again in {entry.source}; the first was used"
-            draft.notice("labelled twice", entry.path, message, entry.split)
+            draft.problems.append(_labelled_twice(draft, rows, first, position))
     return {name: positions for name, positions in members.items() if positions}
+
+
+def _labelled_twice(draft: Draft, rows: Rows, first: int, second: int) -> Problem:
+    """A copy of the labels does no harm. Of two versions, only the user knows the right one."""
+
+    def objects(position: int) -> list[tuple[str, list[float]]]:
+        own = slice(*np.searchsorted(rows.owners, [position, position + 1]))
+        names = (draft.classes[label][0] for label in rows.labels[own])
+        return sorted(zip(names, rows.boxes[own].round(2).tolist(), strict=True))
+
+    entry = draft.entries[second]
+    files = f"is labelled in {draft.entries[first].source} and again in {entry.source}"
+    if objects(first) == objects(second):
+        return Problem("notice", "labelled twice", entry.path, f"{files}; the first was used", entry.split)
+    message = f"{files}, differently. Keep one set of labels, or give its file as the dataset."
+    return Problem("error", "conflicting labels", entry.path, message, entry.split)
 
 
 def _note_unlabelled_images(draft: Draft) -> None:
@@ -78,7 +93,9 @@ def _settle_classes(draft: Draft, rows: Rows) -> tuple[list[str], list[int], NDA
     """Names and ids in the order of the ids, and the final label of each of the draft's classes."""
     counts = np.bincount(rows.labels, minlength=len(draft.classes))
     kept = [label for label in range(len(counts)) if counts[label] or label not in draft.placeholders]
-    by_name = {label: number for number, label in enumerate(sorted(kept, key=lambda k: draft.classes[k][0]), 1)}
+    kept_names = [draft.classes[label][0] for label in kept]
+    ranks = {name: rank for rank, name in enumerate(sorted(kept_names), 1)}
+    by_name = dict(zip(kept, _as_numbers(kept_names) or map(ranks.__getitem__, kept_names), strict=True))
     ids = {label: by_name[label] if (own := draft.classes[label][1]) is None else own for label in kept}
     taken: set[int] = set()
     spare = max(ids.values(), default=0)
@@ -133,6 +150,16 @@ def _image_ids(draft: Draft, entries: list[Entry]) -> NDArray[Any]:
         if len(set(ids)) == len(ids):
             is_numeric = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
             return np.array(ids, np.int64 if is_numeric else object)
-        message = f"the image id {Counter(ids).most_common(1)[0][0]} is used twice, so the images were numbered from 1"
+        message = f"the image id {Counter(ids).most_common(1)[0][0]} is used twice, so the images were numbered anew"
         draft.notice("image ids renumbered", entries[-1].source, message, entries[-1].split)
-    return np.arange(len(ids)) + 1
+    return np.array(_as_numbers(layout.stem_of(entry.path) for entry in entries) or range(1, len(ids) + 1), np.int64)
+
+
+def _as_numbers(names: Iterable[str]) -> list[int] | None:
+    """Names that are all different numbers serve as ids. Others would be mistaken for them in a results file."""
+    numbers = []
+    for name in names:
+        if not name.isdecimal() or len(name) > 15:
+            return None
+        numbers.append(int(name))
+    return numbers if len(set(numbers)) == len(numbers) else None

@@ -4,12 +4,13 @@ import logging
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tightbox.datasets.checking import log_notices
 from tightbox.datasets.dataset import IMAGE_FAULTS, Dataset
-from tightbox.datasets.reading import list_problems, read_dataset
+from tightbox.datasets.reading import read_dataset, require_sound_labels
 from tightbox.datasets.splitting import require_sizes
 from tightbox.datasets.tree import name_key
 from tightbox.datasets.writing import WRITERS, FileNames
@@ -34,8 +35,11 @@ def convert_dataset(
     if (writer := WRITERS.get(to.lower())) is None:
         raise TightboxError(f"Cannot convert to {to!r}. Choose from {', '.join(WRITERS)}.")
     folder = Path(out).expanduser()
-    _require_free(folder, data.root if isinstance(data, Dataset) else Path(data).expanduser())
+    _require_free(folder, [data.root if isinstance(data, Dataset) else Path(data).expanduser()])
     dataset = data if isinstance(data, Dataset) else read_dataset(data, voc_origin=voc_origin, **reading)
+    images = {path for split in dataset.splits.values() for path in split.paths} - _faulty_images(dataset)
+    # The images may lie away from the main file. A folder above that file is no part of the dataset.
+    _require_free(folder, set(map(Path, set(map(os.path.dirname, images)))) - set(dataset.root.parents))
     _check_losses(dataset, to.lower())
     names = _file_names(dataset, apart="{split}" in writer.image_folder)
     existed = folder.exists()
@@ -53,16 +57,19 @@ def convert_dataset(
     return folder
 
 
-def _require_free(out: Path, source: Path) -> None:
-    if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
+def _faulty_images(dataset: Dataset) -> set[str]:
+    return {problem.file for problem in dataset.problems if problem.kind in IMAGE_FAULTS}
+
+
+def _require_free(out: Path, sources: Iterable[Path]) -> None:
+    if any(map(out.resolve().is_relative_to, map(Path.resolve, sources))):
         raise TightboxError(f"{out} lies inside the dataset, which is never written to. Choose a folder outside it.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise TightboxError(f"{out} is there already and is not an empty folder. Choose a new one.")
 
 
 def _check_losses(dataset: Dataset, to: str) -> None:
-    if errors := [p for p in dataset.problems if p.severity == "error" and p.kind not in IMAGE_FAULTS]:
-        raise TightboxError(list_problems(errors))
+    require_sound_labels(dataset, dataset.splits)
     for split in dataset.splits.values():
         require_sizes(split, as_fractions=to == "yolo")
     log_notices(dataset.problems)
@@ -96,7 +103,7 @@ def _file_names(dataset: Dataset, apart: bool) -> FileNames:
 
 
 def _copy_images(dataset: Dataset, names: FileNames, out: Path, image_folder: str) -> None:
-    faulty = {problem.file for problem in dataset.problems if problem.kind in IMAGE_FAULTS}
+    faulty = _faulty_images(dataset)
     for split_name, split in dataset.splits.items():
         folder = out / image_folder.format(split=split_name)
         folder.mkdir(parents=True, exist_ok=True)

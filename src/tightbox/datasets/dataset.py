@@ -51,7 +51,7 @@ class Objects:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One image. `id` is the label file's own where it has one, else a number from 1 in the split's order."""
+    """One image. `id` is the label file's own, else the file's name where all are numbers, else a count from 1."""
 
     path: Path
     width: int

@@ -12,6 +12,7 @@ _SPLITS = {
 IMAGE_FOLDERS = frozenset({"images", "image", "img", "imgs", "jpegimages", "photos", "pictures", "frames"})
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "annots", "anns", "ann", "xml", "xmls"})
 _FILLER = IMAGE_FOLDERS | LABEL_FOLDERS | {"", ".", "..", "data", "dataset", "set", "obj", "split", "dev", "default"}
+_LIST_FILLER = _FILLER | {"list", "autosplit", "file", "files", "ids"}
 
 
 def tokens(name: str) -> list[str]:
@@ -28,6 +29,12 @@ def split_in_name(stem: str) -> str | None:
     """The split that a label file's name mentions. `train_val` is neither of the two."""
     found = [_SPLITS[word] for word in tokens(stem) if word in _SPLITS]
     return found[-1] if found and found[-2:] != ["train", "val"] else None
+
+
+def split_of_list(path: str) -> str | None:
+    """The split of a list of images: `val2017.txt` and `train_list.txt` have one, VOC's `cat_train.txt` has none."""
+    words = [word for word in tokens(stem_of(path)) if word not in _LIST_FILLER]
+    return _SPLITS.get(words[0]) if len(words) == 1 else None
 
 
 @lru_cache(maxsize=4096)

@@ -27,6 +27,7 @@ def measure(draft: Draft, entries: list[Entry], rows: Rows) -> NDArray[np.int64]
         frames = np.where(unrotated[:, None], declared, sizes)
         rows.boxes *= np.where(fractions[:, None], frames[:, [1, 0, 1, 0]], 1)[rows.owners]
     offsets = np.searchsorted(rows.owners, np.arange(len(entries) + 1))
+    made_up = _made_up_sizes(rows, resized, declared, sizes) if resized.any() else set()
     for position in np.flatnonzero(unrotated | resized).tolist():
         entry, own = entries[position], slice(offsets[position], offsets[position + 1])
         height, width = sizes[position].tolist()
@@ -35,7 +36,8 @@ def measure(draft: Draft, entries: list[Entry], rows: Rows) -> NDArray[np.int64]
             message = "was labelled without its EXIF rotation, so its boxes were turned with it"
             draft.notice("labelled unrotated", entry.path, message, entry.split)
         else:
-            scale = _reconcile_size(draft, entry, rows.boxes[own], height, width)
+            is_made_up = (entry.height, entry.width, height, width) in made_up
+            scale = _reconcile_size(draft, entry, rows.boxes[own], height, width, is_made_up)
             rows.boxes[own] *= np.tile(scale, 2)
             rows.areas[own] *= scale.prod()
     return sizes
@@ -80,17 +82,31 @@ def _turn_boxes(boxes: NDArray[np.float64], header: Header) -> NDArray[np.float6
     return turned
 
 
+def _made_up_sizes(
+    rows: Rows, resized: NDArray[np.bool_], declared: NDArray[np.int64], sizes: NDArray[np.int64]
+) -> set[tuple[int, ...]]:
+    """The pairs of a declared and a real size under which many boxes fit only the real one.
+
+    A script that writes one size into every file does that, and its other boxes must not be scaled either.
+    """
+    own = rows[resized[rows.owners]]
+    reach, claimed, real = own.boxes[:, [3, 2]] - _SLACK, declared[own.owners], sizes[own.owners]
+    telling = (reach > 1.1 * claimed).any(1) & (reach <= real).all(1)
+    pairs, groups = np.unique(np.hstack([claimed, real]), axis=0, return_inverse=True)
+    return set(map(tuple, pairs[np.bincount(groups, telling) >= np.bincount(groups) / 10].tolist()))
+
+
 def _reconcile_size(
-    draft: Draft, entry: Entry, boxes: NDArray[np.float64], height: int, width: int
+    draft: Draft, entry: Entry, boxes: NDArray[np.float64], height: int, width: int, is_made_up: bool
 ) -> NDArray[np.float64]:
     """The (x, y) scale for the boxes of an image whose size is not the declared one."""
     actual, declared = np.array([width, height]), np.array([entry.width, entry.height])
     reach = boxes.reshape(-1, 2).max(0, initial=0) - _SLACK
-    fits_actual, fits_declared = (reach <= actual).all(), (reach <= declared).all()
+    fits_actual = (reach <= actual).all()
     scale = actual / declared
     same_shape = abs(scale[0] / scale[1] - 1) < 1.5 / min(*actual, *declared)
     sizes = f"is {width}x{height}, but {os.path.basename(entry.source)} says {entry.width}x{entry.height}"
-    if same_shape and (fits_declared or not fits_actual):
+    if same_shape and not is_made_up:
         draft.notice("resized image", entry.path, f"{sizes}; its boxes were scaled to match", entry.split)
         return scale
     if fits_actual:

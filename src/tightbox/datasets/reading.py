@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tightbox.datasets.assembling import assemble
-from tightbox.datasets.dataset import Dataset, Problem
+from tightbox.datasets.dataset import IMAGE_FAULTS, Dataset, Problem
 from tightbox.datasets.draft import Draft
 from tightbox.datasets.formats import FORMATS
 from tightbox.datasets.recognition import choose_format, explain_unrecognised, find_label_files
@@ -57,6 +57,13 @@ def read_dataset(
     if not dataset.splits:
         raise TightboxError(f"{path}: its {chosen} labels name no images.")
     return dataset
+
+
+def require_sound_labels(dataset: Dataset, splits: Collection[str]) -> None:
+    """Raise on these splits' errors, except for missing and damaged images, which not every job needs."""
+    errors = [p for p in dataset.problems if p.severity == "error" and p.split in (None, *splits)]
+    if errors := [problem for problem in errors if problem.kind not in IMAGE_FAULTS]:
+        raise TightboxError(list_problems(errors))
 
 
 def list_problems(problems: Sequence[Problem], limit: int = 10) -> str:

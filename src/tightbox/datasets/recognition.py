@@ -14,6 +14,7 @@ from tightbox.errors import TightboxError
 _PEEK_BYTES = 16_384
 _ONE_FILE_AN_IMAGE = ("voc", "labelme")
 _SUFFIXES = (".json", ".xml", ".csv", ".tsv")
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
 def find_label_files(tree: Tree) -> tuple[dict[str, list[str]], list[str]]:
@@ -43,11 +44,25 @@ def choose_format(tree: Tree, files: dict[str, list[str]], others: list[str], wa
         for path in others[:20]:
             explain_unrecognised(path)
         raise TightboxError(
-            f"{tree.main_file or tree.root}: no {wanted + ' ' if wanted else ''}labels found. Give a dataset's folder "
-            f"or its main file, in one of these formats: {', '.join(FORMATS)}."
+            f"{tree.main_file or tree.root}: no {wanted + ' ' if wanted else ''}labels found. "
+            + _remedy(tree, others if wanted in (None, "csv") else [])
         )
-    divided = (name for name in files if len(files) > 1 and _is_divided(tree, name, files[name]))
-    return next(divided, next(iter(files)))
+    names = list(files)
+    # One slip of labelImg's format button leaves a few text files among the XML files, or the reverse.
+    most_files = max(len(files.get(name, ())) for name in _ONE_FILE_AN_IMAGE)
+    if "yolo" in files and not is_config(files["yolo"][0]) and len(files["yolo"]) < most_files:
+        names.sort(key=lambda name: name == "yolo")
+    divided = (name for name in names if len(files) > 1 and _is_divided(tree, name, files[name]))
+    return next(divided, names[0])
+
+
+def _remedy(tree: Tree, others: list[str]) -> str:
+    if tables := [path for path in others if path.lower().endswith((".csv", ".tsv"))]:
+        return f"{tables[0]} {table.NO_HEADER}"
+    files = [tree.main_file] if tree.main_file else tree.files(*_WORKBOOKS)
+    if files and files[0].lower().endswith(_WORKBOOKS):
+        return f"If {files[0]} holds them, save it as CSV in UTF-8."
+    return f"Give a dataset's folder or its main file, in one of these formats: {', '.join(FORMATS)}."
 
 
 def explain_unrecognised(path: str) -> None:
@@ -65,7 +80,7 @@ def _is_divided(tree: Tree, name: str, files: list[str]) -> bool:
         tree.split_of_folder(p) if name in (*_ONE_FILE_AN_IMAGE, "yolo") else tree.split_of_file(p) for p in files
     }
     if name == "voc":
-        splits |= {layout.split_called(layout.stem_of(path)) or "train" for path in voc.split_lists(tree)}
+        splits |= {layout.split_of_list(path) or "train" for path in voc.split_lists(tree)}
     return len(splits - {None}) > 1
 
 
@@ -80,7 +95,7 @@ def _format_of(path: str) -> str | None:
         return _format_of_json(text)
     if "region_shape_attributes" in text.lower():
         return "via"
-    return "csv" if path.lower().endswith((".csv", ".tsv")) and table.looks_like_labels(text) else None
+    return "csv" if path.lower().endswith((".csv", ".tsv", ".txt")) and table.looks_like_labels(text) else None
 
 
 def _format_of_json(text: str) -> str | None:
@@ -94,9 +109,11 @@ def _format_of_json(text: str) -> str | None:
         return "createml" if is_createml else None
     if has("_via_img_metadata", "shape_attributes") or (has("regions") and has("filename")):
         return "via"
-    if has("shapes") and has("imagePath", "imageData", "shape_type"):
+    if re.search(r'"shapes"\s*:', text) and has("imagePath", "imageData", "points"):
         return "labelme"
-    return "coco" if re.search(r'"(images|categories)"\s*:\s*\[\s*[{\]]', text) else None
+    # Only a long file's ends are seen, and any list may come first. Label Studio's notes.json has categories alone.
+    lists = "images|annotations|categories" if len(text) > _PEEK_BYTES else "images"
+    return "coco" if re.search(rf'"({lists})"\s*:\s*\[\s*[{{\]]', text) else None
 
 
 def _peek(path: str) -> str:

@@ -64,7 +64,7 @@ class Tree:
         """The split of a file that labels many images."""
         stem = layout.stem_of(path)
         by_folder = self.split_of_folder(path)
-        return layout.split_called(stem) or by_folder or layout.split_in_name(stem)
+        return layout.split_called(stem) or by_folder or layout.split_in_name("val" if stem == "dev" else stem)
 
     def images_in(self, folder: str) -> dict[str, list[str]]:
         """The names of a folder's images, by `name_key`."""
@@ -110,7 +110,9 @@ class Tree:
         stale when files are renamed, and failing that by the written one."""
         stem, (folder, _, name) = layout.stem_of(label_file), native(written).rpartition(os.sep)
         origin = label_file.rpartition(os.sep)[0] + os.sep
-        suffix = "" if is_image_name(stem) else name[name.rfind(".") :] if is_image_name(name) else ".jpg"
+        suffix = name[name.rfind(".") :] if is_image_name(name) else ".jpg"
+        if is_image_name(stem) and not self.has_image_for(label_file):  # a.png.txt is for a.png.jpg, or else a.png
+            suffix = ""
         place = self._locate(stem + suffix, label_file, origin)
         if place[1] or not name:
             return place

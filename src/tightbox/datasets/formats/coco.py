@@ -36,8 +36,8 @@ class _Annotation(Struct, gc=False):
     category_id: CategoryId
     bbox: tuple[float, ...] | None = None
     area: float | None = math.nan
-    iscrowd: bool | None = False
-    difficult: bool | None = False
+    iscrowd: bool | float | None = False
+    difficult: bool | float | None = False
     id: Id | None = -1
 
 

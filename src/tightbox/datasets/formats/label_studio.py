@@ -66,11 +66,14 @@ def read(draft: Draft, files: list[str]) -> None:
 def _read_minimal(path: str) -> list[_Task]:
     """JSON-MIN has a row for each annotation, with the task's data and each control's values side by side."""
     tasks: dict[str, dict[str, Any]] = {}
-    for row in read_json(path, list[dict[str, Any]]):
+    rows = read_json(path, list[dict[str, Any]])
+    marks_annotations = any("annotation_id" in row for row in rows)
+    for row in rows:
         values = [value for cell in row.values() if isinstance(cell, list) for value in cell if isinstance(value, dict)]
         results = [{**value, "value": value, "type": "shape"} for value in values if "original_width" in value]
         task = tasks.setdefault(str(row.get("id", len(tasks))), {"id": row.get("id"), "data": row, "annotations": []})
-        task["annotations"].append({"result": results, "updated_at": row.get("updated_at")})
+        if results or row.get("annotation_id") or not marks_annotations:
+            task["annotations"].append({"result": results, "updated_at": row.get("updated_at")})
     try:
         return msgspec.convert(list(tasks.values()), list[_Task], strict=False)
     except msgspec.ValidationError as error:
@@ -120,7 +123,7 @@ def _extent(value: _Value, aspect: float) -> Box | None:
         box = points_extent([x * aspect for x, _ in value.points], [y for _, y in value.points])
     elif value.x is None or value.y is None:
         return None
-    elif value.radiusX is not None:
+    elif value.radiusX is not None:  # (x, y) is the centre, though the tag's documentation calls it a corner
         box = ellipse_extent(value.x * aspect, value.y, value.radiusX * aspect, value.radiusY, angle)
     elif value.width is not None and value.height is not None:
         (cos, sin), width, height = cos_sin(angle), value.width * aspect, value.height

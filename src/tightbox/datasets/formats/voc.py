@@ -16,7 +16,7 @@ def split_lists(tree: Tree) -> list[str]:
     lists = []
     for path in [] if tree.main_file else tree.files(".txt"):
         stem, folder = layout.stem_of(path).lower(), os.path.basename(os.path.dirname(path)).lower()
-        if (layout.split_called(stem) or stem == "trainval") and folder not in ("layout", "segmentation", "action"):
+        if (layout.split_of_list(path) or stem == "trainval") and folder not in ("layout", "segmentation", "action"):
             lists.append(path)
     return lists
 
@@ -41,16 +41,19 @@ def _read_lists(draft: Draft, files: list[str]) -> list[tuple[str, str]]:
     for path in files if lists else []:
         by_key.setdefault(name_key(layout.stem_of(path) + ".jpg"), []).append(path)
     members: dict[str, dict[str, None]] = {}
+    with_train = {os.path.dirname(path) for path in lists if layout.split_of_list(path) == "train"}
     for list_file in lists:
-        split = layout.split_called(layout.stem_of(list_file)) or "trainval"
+        split = layout.split_of_list(list_file) or "trainval"
+        if split == "trainval" and os.path.dirname(list_file) in with_train:
+            continue
         for line in read_lines(list_file):
             if file := _listed_file(line, list_file, by_key):
                 members.setdefault(split, {})[file] = None
-            elif split != "trainval" or len(lists) < 3:
+            else:
                 message = f"lists {line[:80]}, which has no XML file and was left out"
                 draft.notice("no label file", list_file, message, layout.split_called(split))
     if both := members.pop("trainval", None):
-        members.setdefault("train", {path: None for path in both if path not in members.get("val", {})})
+        members.setdefault("train", {}).update({path: None for path in both if path not in members.get("val", {})})
     return [(path, split) for split, paths in members.items() for path in paths]
 
 
@@ -61,7 +64,7 @@ def _listed_file(line: str, list_file: str, by_key: dict[str, list[str]]) -> str
         if len(candidates) == 1:
             return candidates[0]
         if candidates:  # several years or videos use this name
-            words = layout.telling_words(folder) | {layout.split_called(layout.stem_of(list_file))}
+            words = layout.telling_words(folder) | {layout.split_of_list(list_file)}
             return max(
                 candidates,
                 key=lambda path: (

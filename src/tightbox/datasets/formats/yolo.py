@@ -53,20 +53,43 @@ def read(draft: Draft, files: list[str]) -> None:
         config.sources[tree.split_of_file(tree.main_file) or "train"] = [tree.main_file]
     for other in files[1:] if is_config(files[0]) else []:
         draft.notice("file passed over", other, f"was not read, because {files[0]} was")
-    names = config.names or names_nearby(tree)
-    if not names:
+    lists = {"": config.names} if config.names else names_nearby(tree)
+    if not (is_named := any(lists.values())):
         draft.notice("no class names", tree.root, "has no data.yaml or classes.txt, so classes are named by number")
-    labels = {number: draft.add_class(name, config.path, number) for number, name in names.items()}
+    labels = _add_classes(draft, config.path, lists)
     images = listed_images(draft, config) if config.sources else unlisted_images(draft)
     if images and not any(label_file for _, _, label_file in images):
         raise LabelError(config.path, "none of its images has a .txt file, beside it or in a labels folder.")
     for split, place, label_file in images:
+        if not label_file and os.path.isfile(other := os.path.splitext(place[0])[0] + ".xml"):
+            draft.notice("labelled in another format", other, "is not YOLO text, so its image was left out", split)
+            continue
         with draft.collecting_errors():
             image = draft.add_image(place, label_file or config.path, split, fractions=True)
             if label_file:
-                _read_rows(draft, image, label_file, labels, bool(names), config.has_keypoints)
+                _read_rows(draft, image, label_file, _labels_for(label_file, labels), is_named, config.has_keypoints)
             elif place[1]:
                 draft.notice("no label file", place[0], "has no label file, so counts as showing no objects", split)
+
+
+def _add_classes(draft: Draft, source: str, lists: dict[str, dict[int, str]]) -> dict[str, dict[int, int]]:
+    """Map each list's numbers to classes, which lists share by name."""
+    labels: dict[str, dict[int, int]] = {}
+    known: dict[str, int] = {}
+    for folder, names in lists.items():
+        labels[folder] = {
+            number: known[name] if name in known else draft.add_class(name, source, number)
+            for number, name in names.items()
+        }
+        known |= {names[number]: label for number, label in labels[folder].items()}
+    return labels
+
+
+def _labels_for(label_file: str, labels: dict[str, dict[int, int]]) -> dict[int, int]:
+    folder = max(filter(label_file.startswith, labels), key=len, default=None)
+    if folder is None or (folder and not labels[folder]):
+        raise LabelError(label_file, "has no list of classes in its folder, and those elsewhere differ. Add its own.")
+    return labels[folder]
 
 
 def _read_rows(draft: Draft, image: int, path: str, labels: dict[int, int], is_named: bool, is_pose: bool) -> None:

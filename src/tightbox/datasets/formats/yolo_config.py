@@ -61,18 +61,28 @@ def _strings(path: str, key: str, values: list[Any]) -> list[str]:
     return values
 
 
-def names_nearby(tree: Tree) -> dict[int, str]:
-    """From a list of classes in the dataset or, when one split's folder was given, from the folder above."""
-    files = list(filter(_is_name_file, tree.files(".names", *NAME_FILES)))
-    for other in files[1:]:
-        if read_lines(other) != read_lines(files[0]):
-            raise LabelError(other, f"lists other classes than {files[0]}. Remove the one that is wrong.")
+def names_nearby(tree: Tree) -> dict[str, dict[int, str]]:
+    """The lists of classes, training's first, by the folder that each holds for. That is "" where they all agree.
+
+    labelImg writes a list into each folder, in the order in which the classes came up there.
+    """
+    files = list(filter(_is_name_file, tree.files(".names", *NAME_FILES))) or _name_files_above(tree)
+    lists: dict[str, dict[int, str]] = {}
+    for path in sorted(files, key=lambda path: tree.split_of_folder(path) != "train"):
+        names = read_config(tree, path).names if is_config(path) else _read_names(path)
+        if lists.setdefault(os.path.dirname(path) + os.sep, names) != names:
+            raise LabelError(path, "lists other classes than a file beside it. Remove the one that is wrong.")
+    first = next(iter(lists.values()), {})
+    return {"": first} if all(names == first for names in lists.values()) else lists
+
+
+def _name_files_above(tree: Tree) -> list[str]:
+    """For a part of a dataset, such as one split's list or folder."""
     above, own = os.path.split(tree.root)
-    if not files and (layout.split_called(own) or own.lower() in layout.IMAGE_FOLDERS | layout.LABEL_FOLDERS):
-        if os.path.isfile(config := os.path.join(above, "data.yaml")):
-            return read_config(tree, config).names
-        files = [path for name in NAME_FILES if os.path.isfile(path := os.path.join(above, name))]
-    return _read_names(files[0]) if files else {}
+    paths = [os.path.join(tree.root, "data.yaml")]
+    if layout.split_called(own) or own.lower() in layout.IMAGE_FOLDERS | layout.LABEL_FOLDERS:
+        paths += [os.path.join(above, name) for name in ("data.yaml", *NAME_FILES)]
+    return list(filter(os.path.isfile, paths))[:1]
 
 
 def _is_name_file(path: str) -> bool:

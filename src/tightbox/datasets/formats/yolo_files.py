@@ -67,7 +67,7 @@ def unlisted_images(draft: Draft) -> Images:
             label_of |= dict.fromkeys([p for p in places if p not in label_of], label_of.get(places[0]))
     listed: dict[str, str] = {}
     for path in tree.files(".txt"):
-        if (split := layout.split_called(layout.stem_of(path))) and not tree.has_image_for(path):
+        if (split := layout.split_of_list(path)) and not tree.has_image_for(path):
             listed |= {tree.locate(line, path)[0]: split for line in read_lines(path)}
     return [
         (listed.get(place[0]) or tree.split_of_folder(label or place[0]), place, label)
@@ -144,7 +144,8 @@ def _label_folder(image_folder: str) -> str:
     for position in reversed(range(len(parts))):
         if parts[position].lower() in layout.IMAGE_FOLDERS:
             above = os.sep.join(parts[:position]) or os.sep
-            return descend(above, ["labels", *parts[position + 1 :]]) or image_folder
+            twins = (descend(above, [name, *parts[position + 1 :]]) for name in ("labels", "label", "annotations"))
+            return next(filter(None, twins), image_folder)
     return descend(image_folder, ["labels"]) or image_folder
 
 
