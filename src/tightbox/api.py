@@ -8,6 +8,7 @@ from pathlib import Path
 from tightbox.datasets import Dataset, evaluation_split, read_dataset
 from tightbox.errors import TightboxError
 from tightbox.evaluation import Metrics, evaluate_file, evaluate_model
+from tightbox.evaluation.results import read_results
 from tightbox.inference import Model
 from tightbox.inference.files import Progress, Report, choose_format, predict_files, without_drawings
 from tightbox.inference.model import CPU_BATCH_PIXELS, GPU_BATCH_PIXELS
@@ -105,7 +106,10 @@ def evaluate(
             partial(read_dataset, data, format=format, images=images, voc_origin=voc_origin), split
         )
     if results:
-        return evaluate_file(results, dataset, evaluation_split(dataset, split, group=group)[1], max_detections)
+        _, samples = evaluation_split(
+            dataset, split, group=group, covered=lambda whole: read_results(results, dataset, whole).images
+        )
+        return evaluate_file(results, dataset, samples, max_detections)
     model = model if isinstance(model, Model) else load(model, device=device)
     # A hold-out cut by another grouping than training's would hold images that the model has learnt.
     _, samples = evaluation_split(dataset, split, group=group or model.spec.hold_out_group)

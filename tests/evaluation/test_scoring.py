@@ -178,3 +178,20 @@ def test_a_hold_out_is_cut_as_it_was_for_the_models_training(tmp_path):
     tightbox.evaluate(make_model(hold_out_group=by_last_digit), tmp_path, save_results=tmp_path / "results.json")
     scored = {row["image_id"] for row in json.loads((tmp_path / "results.json").read_text())}
     assert len(scored) == 4 and len({image_id % 10 for image_id in scored}) == 2
+
+
+def test_results_for_an_undivided_dataset_are_scored_on_all_of_it_or_on_its_hold_out(tmp_path):
+    truth = save_coco(tmp_path, {number: [(number, 8, 60, 40, 0)] for number in range(10)})
+    (tmp_path / "val").rename(tmp_path / "images")
+    truth.write_text(truth.read_text().replace("val/", "images/"))
+    truth = truth.rename(tmp_path / "truth.json")
+    metrics = tightbox.evaluate(write(tmp_path / "all.json", perfect_results(truth)), truth)
+    assert (metrics.images, metrics["AP"]) == (10, pytest.approx(100))
+    held = tightbox.evaluate(make_model(), truth, save_results=tmp_path / "held.json")
+    assert held.images == 2 and tightbox.evaluate(tmp_path / "held.json", truth).as_dict() == held.as_dict()
+
+
+def test_results_written_without_a_dataset_are_matched_by_their_class_names(tmp_path):
+    truth = save_coco(tmp_path / "data", SCENES)
+    tightbox.predict(make_model(), tmp_path / "data/val", format="coco", out=tmp_path / "results.json")
+    assert tightbox.evaluate(tmp_path / "results.json", truth)["AP"] == pytest.approx(100)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tightbox.datasets import layout
 from tightbox.datasets.dataset import Dataset, Split
 from tightbox.datasets.duplicates import identical_files
+from tightbox.datasets.reading import require_sound_labels
 from tightbox.errors import TightboxError
 
 logger = logging.getLogger(__name__)
@@ -47,18 +48,37 @@ def training_splits(
 
 
 def evaluation_split(
-    dataset: Dataset, name: str | None = None, *, seed: int = 0, group: str | None = None
+    dataset: Dataset,
+    name: str | None = None,
+    *,
+    seed: int = 0,
+    group: str | None = None,
+    covered: Callable[[Split], NDArray[np.int64]] | None = None,
 ) -> tuple[str, Split]:
-    """The named split, else `val`, else `test`, else the hold-out that training cuts with this seed and group."""
+    """The named split, else `val`, else `test`, else the hold-out that training cuts with this seed and group.
+
+    `covered` gives the positions of the images in a split that ready-made results speak of. Results that reach
+    beyond the hold-out are scored on the whole.
+    """
     labelled = _scoring_split(dataset, but="train")
     if name in (None, "hold-out") and labelled is None and "train" in dataset.splits:
-        held = hold_out(dataset.splits["train"], seed=seed, group=group)[1]
-        if held is None:
+        require_sound_labels(dataset, ["train"])
+        whole = dataset.splits["train"]
+        held = hold_out(whole, seed=seed, group=group)[1]
+        if covered and name is None and (held is None or not np.isin(whole.ids[covered(whole)], held.ids).all()):
+            chosen, split = "train", whole
+            logger.info("There is no val or test split: scoring all %d images.", len(split))
+        elif held is None:
             raise TightboxError(f"{dataset.root} has too few images for a hold-out. Score them with --split train.")
-        chosen, split = "hold-out", held
-        logger.info("There is no val or test split: scoring training's hold-out of %d images.", len(split))
+        else:
+            chosen, split = "hold-out", held
+            logger.info(
+                "There is no val or test split: scoring training's hold-out of %d images. --split train scores all.",
+                len(split),
+            )
     else:
         chosen, split = split_named(dataset, name or labelled or next(iter(dataset.splits)))
+        require_sound_labels(dataset, [chosen])
         if name is None and chosen != "val":
             logger.info("There is no labelled val split: scoring the %s split.", chosen)
     require_sizes(split)

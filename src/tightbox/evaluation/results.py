@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path, PurePath
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tightbox.datasets import Dataset, Split
@@ -27,7 +28,7 @@ from tightbox.inference.sources import absolute
 
 logger = logging.getLogger(__name__)
 
-_EXPECTED = "a COCO results file, a JSON list of objects with image_id, category_id, bbox and score"
+_EXPECTED = "a COCO results file (image_id, category_id, bbox and score), as `tightbox predict --format coco` writes"
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def write_results(path: Path, results: Results, dataset: Dataset, split: Split) 
 
 def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
     """Read COCO results. Every row must belong to an image of the split and a class of the dataset."""
-    rows = read_expected(path, list[CocoResult], _EXPECTED)
+    rows = _with_ids_of_names(read_expected(path, list[CocoResult], _EXPECTED), dataset)
     used = {row.category_id for row in rows}
     # Some exports keep id 0 for a class without boxes. Results counted from 0 by mistake would lack the last id.
     if dataset.format == "coco" and 0 not in dataset.category_ids and {0, max(dataset.category_ids)} <= used:
@@ -94,6 +95,21 @@ def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
             "A bbox is left, top, width and height in pixels, and every value must be a number."
         )
     return Results(_place_images(path, rows, split), boxes, scores, _place_classes(path, rows, dataset))
+
+
+def _with_ids_of_names(rows: list[CocoResult], dataset: Dataset) -> list[CocoResult]:
+    """Rows that name their class are matched by that name, as a model's are: their ids may be another dataset's."""
+    if any(row.category_name is None for row in rows):
+        return rows
+    names = list(dict.fromkeys([str(row.category_name) for row in rows]))
+    if not set(names) & set(dataset.names) or len(set(dataset.names)) < len(dataset.names):
+        return rows
+    labels = dict(zip(names, match_classes(names, dataset.names), strict=True))
+    return [
+        replace(row, category_id=dataset.category_ids[label])
+        for row in rows
+        if (label := labels[str(row.category_name)]) is not None
+    ]
 
 
 def _key(identifier: Id) -> str:

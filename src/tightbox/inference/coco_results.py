@@ -33,6 +33,7 @@ class CocoResult(msgspec.Struct, omit_defaults=True, gc=False):
     bbox: tuple[float, float, float, float]  # left, top, width, height
     score: float
     file_name: str | None = None
+    category_name: str | int | None = None
 
 
 class _Image(msgspec.Struct):
@@ -128,7 +129,7 @@ class CocoIds:
 
     images: dict[Path, Id]
     categories: Sequence[Id | None]
-    with_file_names: bool = False
+    with_names: bool = False  # of the file and the class, where the ids are no dataset's
 
     @classmethod
     def from_names(cls, images: Sequence[Path], spec: ModelSpec) -> "CocoIds":
@@ -136,7 +137,7 @@ class CocoIds:
         ids: list[Id] = [int(image.stem) if image.stem.isdecimal() else image.stem for image in images]
         if len(set(ids)) < len(ids):
             ids = [image.as_posix() for image in images]
-        return cls(dict(zip(images, ids, strict=True)), spec.category_ids, with_file_names=True)
+        return cls(dict(zip(images, ids, strict=True)), spec.category_ids, with_names=True)
 
     @classmethod
     def from_dataset(cls, images: Sequence[Path], spec: ModelSpec, data: Path) -> "CocoIds":
@@ -161,9 +162,9 @@ class CocoIds:
 
     def rows(self, image: Path, found: Detections) -> list[CocoResult]:
         boxes, scores = coco_columns(found)
-        file_name = image.as_posix() if self.with_file_names else None
+        file_name = image.as_posix() if self.with_names else None
         return [
-            CocoResult(self.images[image], category, box, score, file_name)
+            CocoResult(self.images[image], category, box, score, file_name, file_name and found.names[label])
             for box, score, label in zip(boxes.tolist(), scores.tolist(), found.labels.tolist(), strict=True)
             if (category := self.categories[label]) is not None
         ]
