@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tightbox.bvr.attention import KeySet
-from tightbox.bvr.points import Points, point_losses, point_predictor, point_targets, read_points
+from tightbox.bvr.points import Points, PointTargets, box_points, point_losses, point_predictor, point_targets, read_points
 from tightbox.nn.boxes import around, centers, extents, take
 from tightbox.nn.detector import Targets
 from tightbox.nn.grid import Grid, grid_of
@@ -81,4 +81,9 @@ def region_point_losses(found: RegionPoints, matches: Matches, targets: Targets)
     positive = matches.positive.reshape(-1, 1)
     local = Targets(truth.reshape(-1, 1, 4), torch.zeros_like(positive).long(), positive, positive & False, positive)
     wanted = point_targets(found.grid, local, classes=1)
-    return point_losses(found.points, wanted._replace(ignored=wanted.ignored | matches.ignored.reshape(-1, 1, 1)))
+    # A corner beyond the window would otherwise be learnt on the nearest border cell, where there is none.
+    seen = ((box_points(local.boxes) - side / 2).abs() <= side / 2).all(-1)  # [B * P, T, 1]
+    ignored = matches.ignored.reshape(-1, 1, 1)
+    return point_losses(
+        found.points, PointTargets(wanted.heatmap * seen[..., None], wanted.offsets, wanted.positive & seen, ignored)
+    )
