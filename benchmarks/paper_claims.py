@@ -36,6 +36,7 @@ PAPER_GAINS = {
     "faster-rcnn-sabl-bvr": None,
 }
 BACKBONE, SIZE, BATCH = "mobilenetv3_large_100.ra_in1k", 384, 4
+RATE = 3e-3  # half the default, as these pyramids have no normalization
 # Fewer regions and a smaller map suit the small images; the map still reaches across a whole one.
 NARROW = {"width": 64, "proposals": 300, "samples": 128, "bvr.point_regions": 50, "bvr.map_size": 200}
 
@@ -57,7 +58,7 @@ def run(name: str, seed: int, epochs: int, arguments: argparse.Namespace) -> Non
             epochs=epochs,
             batch=BATCH,
             seed=seed,
-            settings=settings_for(name),
+            settings=settings_for(name) | {"rate": RATE},
             device=arguments.device,
             workers=0,
             precision="fp32",

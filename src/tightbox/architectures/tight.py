@@ -33,6 +33,9 @@ class TightArchitecture(Options, frozen=True, kw_only=True, tag="tight"):
     max_detections: Annotated[Count, Meta(description="The most boxes for one image; raised for crowded data")] = 100
 
 
+# Weights trained with one value of these do not fit another.
+SHAPING_OPTIONS = ("backbone", "width", "pyramid_depth", "tower_convs", "separable", "side_width", "buckets")
+
 TIGHT_MODELS = {
     "tight-n": TightArchitecture(backbone="mobilenetv3_small_100.lamb_in1k", width=64, separable=True, side_width=24),
     "tight-s": TightArchitecture(),

@@ -21,7 +21,8 @@ CANDIDATES_PER_OBJECT = 6
 def default_recipe(from_nothing: bool, from_detector: bool) -> Recipe:
     if from_nothing:
         return Recipe(frozen_stride=0, frozen_norms="none", frozen_depthwise=False, backbone_rate=1.0)
-    return Recipe()
+    # Statistics from a few packed crops are noisier than a trained detector's own.
+    return Recipe(frozen_norms="all" if from_detector else "backbone")
 
 
 def default_size(split: Split) -> int:

@@ -12,6 +12,7 @@ from tightbox.nn.detector import Detector
 from tightbox.training.recipe import Recipe
 
 REFERENCE_BATCH = 16
+REFERENCE_WEIGHTS = 4_000_000
 SHORT_RUN_STEPS = 1000
 LARGEST_MUON_SIDE = 512  # orthogonalizing costs the square of a matrix's shorter side
 
@@ -62,7 +63,11 @@ def _orthogonalize(matrices: Tensor) -> Tensor:
 
 def build_optimizers(network: Detector, recipe: Recipe, batch: int) -> list[Optimizer]:
     """Optimizers for the trainable weights; each group's `peak` is its rate before the schedule."""
-    peak = recipe.rate * (batch / REFERENCE_BATCH) ** (1 if recipe.optimizer == "sgd" else 0.5)
+    peak = recipe.rate * batch / REFERENCE_BATCH
+    if recipe.optimizer != "sgd":
+        # These optimizers move every weight by about the rate, which disturbs a wide network more.
+        smallness = min(1.0, REFERENCE_WEIGHTS / sum(weight.numel() for weight in network.parameters()))
+        peak = recipe.rate * (batch / REFERENCE_BATCH * smallness) ** 0.5
     in_backbone = set(network.backbone.parameters())
     matrices = _hidden_matrices(network) - in_backbone if recipe.optimizer == "muon" else set()
     members = defaultdict(list)

@@ -9,6 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from tightbox.architectures import Architecture, TightArchitecture, apply_settings, architecture_for
+from tightbox.architectures.tight import SHAPING_OPTIONS
 from tightbox.datasets import Dataset, Split
 from tightbox.errors import TightboxError
 from tightbox.model_file import BUNDLED_NAMES, DEFAULT_MODEL, WEIGHTS_FOLDER, locate, read_spec
@@ -20,7 +21,7 @@ from tightbox.training.options import LARGEST_SIZE, Options
 from tightbox.training.recipe import Recipe
 from tightbox.training.record import RunRecord
 from tightbox.training.schedules import OWN_SCHEDULES, paper_recipe
-from tightbox.training.start import MisfitError, adopt_weights
+from tightbox.training.start import adopt_weights
 from tightbox.training.tiles import fullest_tile
 from tightbox.training.whole_images import tested_short_side
 
@@ -100,16 +101,10 @@ def build_network(record: RunRecord) -> Detector:
     torch.manual_seed(record.options.seed or 0)
     if start not in (BACKBONE_ALONE, NOTHING):
         network, source = build(spec), Path(start)
-        try:
-            adopt_weights(network, spec.names, source, read_spec(source).names)
-        except MisfitError:
-            if record.options.start:
-                raise
-            logger.info("The bundled weights do not fit the model as set.")
-        else:
-            bundled = source.parent == WEIGHTS_FOLDER
-            logger.info("Starting from %s.", "the bundled weights, trained on Pascal VOC" if bundled else source)
-            return network
+        adopt_weights(network, spec.names, source, read_spec(source).names)
+        bundled = source.parent == WEIGHTS_FOLDER
+        logger.info("Starting from %s.", "the bundled weights, trained on Pascal VOC" if bundled else source)
+        return network
     if start == NOTHING:
         logger.info("Starting from random weights.")
     else:
@@ -123,9 +118,12 @@ def _start(options: Options) -> Path | str:
     if options.start:
         return locate(options.start)
     name = options.model or DEFAULT_MODEL
-    other_backbone = options.backbone or "backbone" in options.settings
-    bundled = WEIGHTS_FOLDER / f"{name}.safetensors"
-    return bundled if name in BUNDLED_NAMES and bundled.is_file() and not other_backbone else BACKBONE_ALONE
+    if name not in BUNDLED_NAMES:
+        return BACKBONE_ALONE
+    usual = architecture_for(name)
+    shaping = {key: value for key, value in options.settings.items() if key in SHAPING_OPTIONS}
+    (wanted,) = apply_settings(shaping, replace(usual, backbone=options.backbone or usual.backbone))
+    return WEIGHTS_FOLDER / f"{name}.safetensors" if wanted == usual else BACKBONE_ALONE
 
 
 def _fit_architecture(architecture: Architecture, train: Split) -> Architecture:

@@ -12,7 +12,9 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     optimizer: Annotated[Literal["muon", "adamw", "sgd"], Meta(description="muon leaves small tensors to AdamW")] = (
         "muon"
     )
-    rate: Annotated[float, Meta(gt=0, description="Peak learning rate at a batch of 16, in a short run")] = 6e-3
+    rate: Annotated[float, Meta(gt=0, description="Peak learning rate for batch 16, a small model and a short run")] = (
+        6e-3
+    )
     backbone_rate: Annotated[float, Meta(ge=0, description="The backbone's share of that rate")] = 0.25
     weight_decay: Annotated[float, Meta(ge=0, description="On weights, not on biases and norms (sgd: on all)")] = 0.05
     warmup_steps: Annotated[int, Meta(ge=0, description="Steps of warm-up, at most a tenth of the run")] = 30

@@ -10,10 +10,6 @@ from tightbox.errors import TightboxError
 from tightbox.nn.detector import Detector
 
 
-class MisfitError(TightboxError):
-    """The model to start from has another shape."""
-
-
 @torch.no_grad()
 def adopt_weights(network: Detector, names: Sequence[str], source: Path, source_names: Sequence[str]) -> None:
     """Copy every weight from the model at `source`, matching classes by name.
@@ -31,7 +27,7 @@ def adopt_weights(network: Detector, names: Sequence[str], source: Path, source_
                 theirs[key] = ours[key]
     misfits = [key for key, tensor in ours.items() if key not in theirs or theirs[key].shape != tensor.shape]
     if misfits:
-        raise MisfitError(
+        raise TightboxError(
             f"{source} has no weights that fit {misfits[0]} of the model as set. "
             "Leave out the settings that change its shape, or start `--from backbone`."
         )
