@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tightbox.bvr.attention import KeySet
-from tightbox.bvr.points import Points, PointTargets, box_points, point_losses, point_predictor, point_targets, read_points
+from tightbox.bvr.points import Points, box_points, point_losses, point_predictor, point_targets, read_points
 from tightbox.nn.boxes import around, centers, extents, take
 from tightbox.nn.detector import Targets
 from tightbox.nn.grid import Grid, grid_of
@@ -83,7 +83,5 @@ def region_point_losses(found: RegionPoints, matches: Matches, targets: Targets)
     wanted = point_targets(found.grid, local, classes=1)
     # A corner beyond the window would otherwise be learnt on the nearest border cell, where there is none.
     seen = ((box_points(local.boxes) - side / 2).abs() <= side / 2).all(-1)  # [B * P, T, 1]
-    ignored = matches.ignored.reshape(-1, 1, 1)
-    return point_losses(
-        found.points, PointTargets(wanted.heatmap * seen[..., None], wanted.offsets, wanted.positive & seen, ignored)
-    )
+    wanted = wanted._replace(heatmap=wanted.heatmap * seen[..., None], positive=wanted.positive & seen)
+    return point_losses(found.points, wanted._replace(ignored=matches.ignored.reshape(-1, 1, 1)))
