@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tightbox
-from tightbox.architectures import architecture_for, options_of
+from tightbox.architectures import architecture_for, options_of, parse_settings
 
 # Each model's gain in AP over its base on COCO: ResNet-50, except FCOS and ATSS (ResNeXt-101-DCN).
 PAPER_GAINS = {
@@ -58,7 +58,7 @@ def run(name: str, seed: int, epochs: int, arguments: argparse.Namespace) -> Non
             epochs=epochs,
             batch=BATCH,
             seed=seed,
-            settings=settings_for(name) | {"rate": RATE},
+            settings=settings_for(name) | {"rate": RATE} | parse_settings(arguments.set),
             device=arguments.device,
             workers=0,
             precision="fp32",
@@ -147,6 +147,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--models", nargs="+", choices=PAPER_GAINS, default=list(PAPER_GAINS), metavar="NAME")
     parser.add_argument("--backbone", default=BACKBONE)
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="for every model; use a new DIR"
+    )
     parser.add_argument("--device")
     parser.add_argument("--table", action="store_true", help="only print the results that DIR already has")
     parser.add_argument("--time-steps", action="store_true", help="only time a step of each model on the CPU")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tightbox.architectures.parts import Options
+from tightbox.architectures.parts import Idle, Options
 
 Channels = Annotated[int, Meta(ge=8, le=1024, multiple_of=4)]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
@@ -31,6 +31,12 @@ class TightArchitecture(Options, frozen=True, kw_only=True, tag="tight"):
     score_floor: Annotated[float, Meta(ge=0, lt=1, description="Class scores up to this are dropped")] = 0.005
     nms_iou: Annotated[float, Meta(gt=0, lt=1, description="Overlap above which boxes of a class are merged")] = 0.6
     max_detections: Annotated[Count, Meta(description="The most boxes for one image; raised for crowded data")] = 100
+
+    def idle(self) -> Idle:
+        if not self.bvr:
+            yield "bvr=false", "keys"
+        if not self.sabl:
+            yield "sabl=false", "side_width buckets sigma training_boxes"
 
 
 # Weights trained with one value of these do not fit another.

@@ -56,10 +56,6 @@ class Refiner(nn.Module):
         return self.buckets.losses(priors, self.outputs(fine, coarse, priors), truth)
 
     def forward(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Located:
-        """Unlike the paper, a side is the mean of every bucket's answer, which does not jump when two of them tie."""
         priors = widened(boxes, LEAST_SIDE)
-        outputs = self.outputs(fine, coarse, priors)
-        logits, offsets = self.buckets.split(outputs)
-        lines, widths = self.buckets.centerlines(priors)
-        sides = ((lines - offsets * widths) * logits.softmax(-1)).sum(-1)
-        return self.buckets.decode(priors, outputs)._replace(boxes=ordered(sides))
+        sides, confidence = self.buckets.decode(priors, self.outputs(fine, coarse, priors))
+        return Located(ordered(sides), confidence)
