@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 import shutil
 import time
 
@@ -13,7 +14,7 @@ from tightbox import TightboxError
 from tightbox.cli import main
 from tightbox.model_file import read_spec
 from tightbox.models.tight import TightDetector
-from tightbox.training import clock
+from tightbox.training import clock, loop
 from tightbox.training.drawn_shapes import draw_dataset
 
 
@@ -157,6 +158,22 @@ def test_minutes_end_on_time_however_slow_validation_is(tmp_path, pretend_time, 
     assert rates[-1] < 0.2 * max(rates)
 
 
+@pytest.mark.parametrize("warming_up", [0, 30])
+def test_minutes_are_not_lost_to_a_poor_guess_or_a_slow_first_validation(
+    tmp_path, pretend_time, caplog, monkeypatch, warming_up
+):
+    monkeypatch.setattr(loop, "INTERIM_VALIDATION_SHARE", 0.5 if warming_up else 0)
+    draw_dataset(tmp_path / "data", {"train": 8, "val": 40})
+    delays = iter([warming_up])
+    pretend_time(TightDetector, "losses", lambda *given: 3.0)
+    pretend_time(TightDetector, "forward", lambda network, images, *rest: next(delays, 0) + 0.1 * len(images))
+    with caplog.at_level(logging.INFO):
+        run = train(tmp_path / "data", tmp_path / "run", minutes=3)
+    assert 180 - 8 < run.seconds <= 180
+    assert "To end in time" not in caplog.text
+    assert max(re.findall(r"(\S+) left, ", caplog.text)) < "0:03:00"
+
+
 def test_minutes_count_every_sitting(data, tmp_path, pretend_time):
     pretend_time(TightDetector, "losses", lambda *given: 10.0)
     with pytest.raises(ZeroDivisionError):
@@ -173,4 +190,4 @@ def test_the_wall_clock_never_runs_backward(monkeypatch):
         now[0] += 1
         wall.expect(1, validation_seconds, 0)
         seen.append(wall.progress(0))
-    assert seen == sorted(seen) and seen[94] < seen[95] == 1
+    assert seen == sorted(seen) and seen[95] < seen[96] == 1

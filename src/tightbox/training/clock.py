@@ -3,7 +3,7 @@
 import math
 import time
 
-SAVING_SECONDS = 1.0
+SAVING_SECONDS = 0.5
 LARGEST_SLACK = 2.0  # seconds; a machine whose steps are slow is slow to score and save too
 LARGEST_VALIDATION_SHARE = 0.2
 
@@ -11,7 +11,7 @@ LARGEST_VALIDATION_SHARE = 0.2
 class Clock:
     """Counts steps, so that the result does not depend on the machine's speed."""
 
-    deadline = math.inf  # for the last validation
+    end = deadline = math.inf  # for the saved model, and for the last validation
 
     def __init__(self, steps: int) -> None:
         self.steps = steps
@@ -22,6 +22,10 @@ class Clock:
 
     def expect(self, step_seconds: float, validation_seconds: float, saving_seconds: float) -> None:
         """Learn how long things take."""
+
+    def deadline_in(self, seconds: float) -> float:
+        """When to cut short something that is worth only `seconds` of a timed run."""
+        return math.inf
 
 
 class WallClock(Clock):
@@ -35,9 +39,12 @@ class WallClock(Clock):
     def progress(self, step: int) -> float:
         return self.done
 
+    def deadline_in(self, seconds: float) -> float:
+        return min(self.deadline, time.monotonic() + seconds)
+
     def expect(self, step_seconds: float, validation_seconds: float, saving_seconds: float) -> None:
         now = time.monotonic()
-        self.deadline = self.end - max(SAVING_SECONDS, 2 * saving_seconds) - min(step_seconds, LARGEST_SLACK)
+        self.deadline = self.end - SAVING_SECONDS - saving_seconds - min(step_seconds, LARGEST_SLACK)
         allowance = LARGEST_VALIDATION_SHARE * (self.end - self.began)
         left = self.deadline - min(validation_seconds, allowance) - now
         # What remains of the schedule is spread over what remains of the time, so it never runs backward.

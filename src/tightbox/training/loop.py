@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -29,6 +30,10 @@ logger = logging.getLogger(__name__)
 RECORDS = 50  # in a short run; a long one has a record every LONGEST_GAP steps
 LONGEST_GAP = 200
 INTERIM_VALIDATION_SHARE = 0.04  # of the time so far
+REHEARSAL_AT = 0.7  # a timed run then measures afresh how long the last validation will take
+REHEARSAL_SHARE = 0.15  # of the time set aside for that validation
+WORTH_REHEARSING = 2.5  # seconds set aside
+SAVED_BYTES_A_SECOND = 2e8
 MOST_FAULTS = 10
 HEADLINE = ("AP", "AP50", "AP75", "AP90")
 
@@ -64,6 +69,7 @@ class Loop:
         self.best_metrics: Metrics | None = None
         self.is_between_steps, self.is_stopped = True, False
         self.status = ""
+        self.model_bytes = sum(tensor.nbytes for tensor in self.trainer.result.state_dict().values())
 
     @property
     def epoch(self) -> float:
@@ -85,7 +91,7 @@ class Loop:
     def train(self) -> None:
         """Until the run is over or a signal asks it to stop."""
         loader = load(self.batches, self._requests(), self.workers, pin=self.trainer.device.type == "cuda")
-        with ProgressDisplay(shown=self.team.leads) as display, closing(loader):
+        with ProgressDisplay(self.team.leads, self.clock.end) as display, closing(loader):
             self._judge()
             while self.standing.progress < 1 and not self.has_lost_patience and not self._agree_to_stop():
                 epoch_before = int(self.epoch)
@@ -140,22 +146,29 @@ class Loop:
 
     def _take_stock(self) -> None:
         """Agree on the progress, and record and validate if it is time to."""
-        progress, is_validation_due = self.team.largest(*(self._read_clock() if self.team.leads else (0, 0)))
+        reading = self._read_clock() if self.team.leads else (0, 0, 0)
+        progress, is_validation_due, is_rehearsal_due = self.team.largest(*reading)
         self.standing.progress = progress
         self.is_between_steps = True
+        if is_rehearsal_due:
+            self._validate_within(REHEARSAL_SHARE * min(self.validation_seconds, self.clock.end - time.monotonic()))
         if self.recent and (progress >= min(1, self.recorded + 1 / RECORDS) or len(self.recent) == LONGEST_GAP):
             recent, self.recent, self.recorded = self.recent, [], progress
             losses = {name: torch.stack([step[name] for step in recent]).mean().item() for name in recent[0]}
             self.status = f", loss {sum(losses.values()):.2f}"
             self._log(losses={name: round(loss, 4) for name, loss in losses.items()})
             if is_validation_due and progress < 0.9 and not self.patience:
-                self._tell(self._validate())
+                self._validate_within(2 * INTERIM_VALIDATION_SHARE * (time.monotonic() - self.sitting_began))
 
-    def _read_clock(self) -> tuple[float, bool]:
+    def _read_clock(self) -> tuple[float, bool, bool]:
+        """The progress, and whether a validation and a rehearsal are due."""
         expected, allowed = self.validation_seconds, INTERIM_VALIDATION_SHARE * (time.monotonic() - self.sitting_began)
         is_due = self.validator is not None and self.validator.total_seconds + expected < allowed
-        self.clock.expect(self.step_seconds, expected, self.keeper.saving_seconds if self.keeper else 0)
-        return self.clock.progress(self.trainer.steps), is_due
+        saving = max(self.keeper.saving_seconds if self.keeper else 0, self.model_bytes / SAVED_BYTES_A_SECOND)
+        self.clock.expect(self.step_seconds, expected, saving)
+        progress = self.clock.progress(self.trainer.steps)
+        is_worth_rehearsing = math.isfinite(self.clock.end) and expected > WORTH_REHEARSING
+        return progress, is_due, is_worth_rehearsing and self.standing.progress < REHEARSAL_AT <= progress < 1
 
     def _judge(self) -> None:
         """Early stopping validates at the end of each epoch, so that what it keeps does not depend on timing."""
@@ -175,20 +188,30 @@ class Loop:
             self.stop.number, self.is_stopped = number, True
         return self.is_stopped
 
+    def _validate_within(self, seconds: float) -> None:
+        """In mid-run. One that a timed run cuts short is not reported, but has shown the pace."""
+        assert self.validator
+        metrics = self.validator(self.trainer.result, self.stop, self.clock.deadline_in(seconds))
+        if self._is_whole(metrics):
+            self._log_scores(metrics)
+            self._tell(metrics)
+
     def _validate(self) -> Metrics | None:
         if self.validator is None:
             return None
         metrics = self.validator(self.trainer.result, self.stop, self.clock.deadline)
         if metrics is not None and (self._is_whole(metrics) or not self.stop.number):
-            self._log(validation={key: round(metrics[key], 2) for key in HEADLINE})
+            self._log_scores(metrics)
         return metrics
 
     def _is_whole(self, metrics: Metrics | None) -> TypeGuard[Metrics]:
         return metrics is not None and self.validator is not None and metrics.images == len(self.validator.split)
 
-    def _tell(self, metrics: Metrics | None) -> None:
-        if self._is_whole(metrics):
-            logger.info("Epoch %.1f: %s", self.epoch, ", ".join(f"{key} {metrics[key]:.1f}" for key in HEADLINE))
+    def _tell(self, metrics: Metrics) -> None:
+        logger.info("Epoch %.1f: %s", self.epoch, ", ".join(f"{key} {metrics[key]:.1f}" for key in HEADLINE))
+
+    def _log_scores(self, metrics: Metrics) -> None:
+        self._log(validation={key: round(metrics[key], 2) for key in HEADLINE})
 
     def _log(self, **groups: dict[str, float]) -> None:
         steps = self.trainer.steps

@@ -1,6 +1,7 @@
 """A run's progress and time left, on standard error."""
 
 import logging
+import math
 import time
 from collections import deque
 from datetime import timedelta
@@ -18,9 +19,10 @@ SETTLING_SECONDS = 5  # the first steps are slow, and say little about the rest
 
 
 class ProgressDisplay:
-    """A bar on a terminal; elsewhere a line now and then."""
+    """A bar on a terminal; elsewhere a line now and then. Without an `end`, the time left is judged from the pace."""
 
-    def __init__(self, shown: bool = True) -> None:
+    def __init__(self, shown: bool, end: float) -> None:
+        self.end = end
         console = Console(stderr=True)
         columns = BarColumn(bar_width=20), TaskProgressColumn(), TextColumn("{task.description}")
         has_bar = shown and console.is_terminal
@@ -43,7 +45,8 @@ class ProgressDisplay:
         self.readings.append((now, progress))
         began, progress_then = self.readings[len(self.readings) // 4]
         if progress > progress_then:
-            left = (now - began) * (1 - progress) / (progress - progress_then)
+            at_this_pace = (now - began) * (1 - progress) / (progress - progress_then)
+            left = max(0, self.end - now) if math.isfinite(self.end) else at_this_pace
             status = f"{timedelta(seconds=round(left))} left, {status}"
         self.bar.update(self.task, completed=progress, description=status)
         if self.bar.disable and now >= self.next_line and progress > progress_then:

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +20,16 @@ from tightbox.spec import ModelSpec
 from tightbox.training.signals import StopRequest
 from tightbox.training.team import Team
 
-SETTING_UP_SECONDS = 1.0
+SETTING_UP_SECONDS, SETTING_UP_AGAIN_SECONDS = 1.0, 0.3
 CANVAS_COST = 1.0  # of a canvas's training time, decoding included, with room to spare
 LONGEST_STRETCH = 3.0  # seconds between looks at the clock and at signals
 SCORING_SHARE = 0.1  # of the time, kept for turning detections into metrics
+
+
+class _Stretch(NamedTuple):
+    images: NDArray[np.int64]
+    results: Results
+    seconds: float
 
 
 class Validator:
@@ -38,7 +45,7 @@ class Validator:
         """What a whole validation should take, given the time to train on a canvas."""
         if self.measured_seconds is None:
             return SETTING_UP_SECONDS + CANVAS_COST * seconds_per_canvas * self.canvases
-        return 1.3 * self.measured_seconds
+        return SETTING_UP_AGAIN_SECONDS + 1.25 * self.measured_seconds
 
     def __call__(self, network: Detector, stop: StopRequest, deadline: float = math.inf) -> Metrics | None:
         """The metrics of the images that there was time for, on every process; None if they hold no object."""
@@ -49,23 +56,25 @@ class Validator:
         # Shuffled, so that a part stands for the whole.
         share = np.random.default_rng(0).permutation(len(self.split))[self.team.rank :: self.team.size]
         parts = [part for own in self.team.gather(self._predict(model, share, stop, began + seconds)) for part in own]
+        predicted = time.monotonic()
         metrics = self._score(parts) if parts else None
-        took = time.monotonic() - began
-        self.total_seconds += took
-        if metrics is not None:
-            self.measured_seconds = took * len(self.split) / metrics.images
+        self.total_seconds += time.monotonic() - began
+        if parts:
+            # The first images pay for warming up, which will not be paid again.
+            longest = max(reversed(parts), key=lambda part: len(part.images))
+            predicting = longest.seconds / len(longest.images) * len(share)
+            scoring = max(time.monotonic() - predicted, SCORING_SHARE * predicting)
+            self.measured_seconds = predicting + scoring
         return metrics
 
-    def _predict(
-        self, model: Model, share: NDArray[np.int64], stop: StopRequest, deadline: float
-    ) -> list[tuple[NDArray[np.int64], Results]]:
+    def _predict(self, model: Model, share: NDArray[np.int64], stop: StopRequest, deadline: float) -> list[_Stretch]:
         parts, done, count = [], 0, 1 if math.isfinite(deadline) else self._images_in_a_stretch
         while done < len(share) and count and not stop.number:
             began, images = time.monotonic(), share[done : done + count]
             results = collect_results(model, self.dataset, self.split.subset(images))
-            parts.append((images, replace(results, images=images[results.images])))
+            parts.append(_Stretch(images, replace(results, images=images[results.images]), time.monotonic() - began))
             done += len(images)
-            per_image, left = (time.monotonic() - began) / len(images), deadline - time.monotonic()
+            per_image, left = max(parts[-1].seconds / len(images), 1e-6), deadline - time.monotonic()
             # Without a deadline the parts are fixed, as a score can move in its last digit with the batch.
             affordable = max(1, int(min(LONGEST_STRETCH, left / 2) / per_image)) if left > per_image else 0
             count = affordable if math.isfinite(deadline) else self._images_in_a_stretch
@@ -76,12 +85,12 @@ class Validator:
         pixels = self.canvases / len(self.split) * self.spec.preprocessing.long_side**2
         return math.ceil(4 * (CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS) / pixels)
 
-    def _score(self, parts: list[tuple[NDArray[np.int64], Results]]) -> Metrics | None:
-        scored = np.sort(np.concatenate([images for images, _ in parts]))
+    def _score(self, parts: list[_Stretch]) -> Metrics | None:
+        scored = np.sort(np.concatenate([part.images for part in parts]))
         split = self.split.subset(scored)
         if split.truth.crowd.all():
             return None
-        columns = zip(*((part.images, part.boxes, part.scores, part.labels) for _, part in parts), strict=True)
+        columns = zip(*((found.images, found.boxes, found.scores, found.labels) for _, found, _ in parts), strict=True)
         images, boxes, scores, labels = map(np.concatenate, columns)
         rows = np.argsort(images, kind="stable")  # ties between scores fall as they do in `evaluate`
         results = Results(np.searchsorted(scored, images[rows]), boxes[rows], scores[rows], labels[rows])
