@@ -1,6 +1,5 @@
 """A network and its spec as one safetensors file."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,23 +12,15 @@ from tightbox.model_file import encode_spec, read_spec
 from tightbox.models.build import build
 from tightbox.nn.detector import Detector
 from tightbox.spec import ModelSpec
+from tightbox.whole_files import write_whole
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    """Write beside the file and then rename, so that a crash or a full disk leaves the old file whole."""
     plain = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(save(plain, metadata))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, save(plain, metadata))
 
 
 def save_network(path: Path, network: Detector, spec: ModelSpec) -> None:

@@ -1,6 +1,5 @@
 """A run's folder: who may write there, and what becomes of a run that is already in it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from filelock import FileLock, Timeout
 from tightbox.errors import TightboxError
 from tightbox.model_file import RUN_MODEL
 from tightbox.training.record import RunRecord
+from tightbox.whole_files import partial_of, write_whole
 
 
 class RunFolder:
@@ -71,18 +71,17 @@ class RunFolder:
         self.checkpoint.unlink(missing_ok=True)
         self.curves.unlink(missing_ok=True)
         if self.model.exists() and not self.previous_model.exists():
-            _write_whole(self.previous_model, self.model.read_bytes())
+            write_whole(self.previous_model, self.model.read_bytes())
         self._write_record(record)
 
     def finish(self, record: RunRecord) -> None:
         self._write_record(record)
-        self.checkpoint.unlink(missing_ok=True)
-        self.previous_model.unlink(missing_ok=True)
-        for abandoned in self.path.glob(".*.partial"):
-            abandoned.unlink()
+        for file in (self.checkpoint, self.previous_model):
+            file.unlink(missing_ok=True)
+            partial_of(file).unlink(missing_ok=True)
 
     def _write_record(self, record: RunRecord) -> None:
-        _write_whole(self.record, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        write_whole(self.record, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
 
     def _read_record(self) -> RunRecord:
         try:
@@ -92,12 +91,3 @@ class RunFolder:
                 f"{self.record} does not describe a run of this version of tightbox ({error}). "
                 "Use the version that wrote it, choose another --out, or start again with --overwrite."
             ) from error
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
