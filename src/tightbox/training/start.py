@@ -5,7 +5,9 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from torch import Tensor
 
+from tightbox.bvr.points import POINT_TYPES
 from tightbox.errors import TightboxError
 from tightbox.nn.detector import Detector
 
@@ -18,13 +20,8 @@ def adopt_weights(network: Detector, names: Sequence[str], source: Path, source_
     """
     theirs, ours = load_file(source), network.state_dict()
     if tuple(names) != tuple(source_names):
-        for key in network.class_parameters():
-            old = theirs.pop(key).float()
-            if (len(old), len(ours[key])) == (len(source_names), len(names)):
-                rows = [old[source_names.index(name)] if name in source_names else old.mean(0) for name in names]
-                theirs[key] = torch.stack(rows)
-            else:
-                theirs[key] = ours[key]
+        for key in theirs.keys() & network.class_parameters():
+            theirs[key] = _for_classes(key, theirs[key].float(), source_names, names)
     misfits = [key for key, tensor in ours.items() if key not in theirs or theirs[key].shape != tensor.shape]
     if misfits:
         raise TightboxError(
@@ -32,3 +29,23 @@ def adopt_weights(network: Detector, names: Sequence[str], source: Path, source_
             "Leave out the settings that change its shape, or start `--from backbone`."
         )
     network.load_state_dict({key: theirs[key] for key in ours})
+
+
+def _for_classes(key: str, rows: Tensor, old_names: Sequence[str], names: Sequence[str]) -> Tensor:
+    """A predictor's weight or bias, rearranged for other classes.
+
+    Its rows are a group for each anchor or type of point, and each group has the classes and then any other outputs.
+    Only a stage's box predictor has several rows to a class.
+    """
+    layer, count = key.rpartition(".")[0], len(old_names)
+    if layer.endswith(".locate"):
+        groups = rows.reshape(1, count, -1)
+    elif layer.endswith(".types.0"):  # BVR's one predictor for all points
+        groups = rows.reshape(POINT_TYPES, len(rows) // POINT_TYPES, -1)
+    elif ".stages." in layer:  # the background is last
+        groups = rows.reshape(1, len(rows), -1)
+    else:
+        groups = rows.reshape(len(rows) // count, count, -1)
+    known = groups[:, :count]
+    chosen = [known[:, old_names.index(name)] if name in old_names else known.mean(1) for name in names]
+    return torch.cat([torch.stack(chosen, 1), groups[:, count:]], 1).reshape(-1, *rows.shape[1:])

@@ -1,0 +1,78 @@
+import logging
+
+import pytest
+import torch
+from narrow_models import drawn_batch, narrow_network, narrow_spec
+from torch.testing import assert_close
+
+import tightbox
+from tightbox import TightboxError
+from tightbox.model_file import locate
+from tightbox.models.saving import load_network, save_network
+from tightbox.training.options import Options
+from tightbox.training.plan import build_network, make_plan
+from tightbox.training.start import adopt_weights
+
+
+def plan(data, **options):
+    dataset = tightbox.read_dataset(data)
+    return make_plan(Options(**options), dataset, dataset.splits["train"], torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("options", "start"),
+    [
+        ({}, locate("tight-s")),
+        ({"model": "tight-n"}, locate("tight-n")),
+        ({"settings": {"buckets": "7", "sigma": "1.5", "rate": "0.001"}}, locate("tight-s")),
+        ({"settings": {"buckets": "9"}}, "backbone"),
+        ({"backbone": "resnet18"}, "backbone"),
+        ({"model": "tight-l"}, "backbone"),
+        ({"model": "retinanet"}, "backbone"),
+        ({"start": "backbone"}, "backbone"),
+        ({"start": "nothing"}, "nothing"),
+    ],
+)
+def test_a_run_starts_from_the_bundled_weights_if_they_fit(data, options, start):
+    assert plan(data, **options).start == str(start)
+
+
+@pytest.mark.parametrize("settings", [{}, {"bvr": "false", "sabl": "false"}])
+def test_the_bundled_weights_are_loaded_and_announced(data, caplog, settings):
+    with caplog.at_level(logging.INFO):
+        network = build_network(plan(data, settings=settings))
+    assert "Starting from the bundled weights" in caplog.text
+    assert_close(network.pyramid.state_dict(), load_network(locate())[0].pyramid.state_dict())
+
+
+def saved(path, name, names, settings=None):
+    network = narrow_network(name, settings, names)
+    for key in network.class_parameters():
+        network.get_parameter(key).data.normal_(0, 0.3)
+    save_network(path, network, narrow_spec(name, settings, names))
+    return network
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("retinanet-bvr", {"bvr.class_points": True}),
+        ("fcos-bvr", {"bvr.class_points": True, "bvr.branch_convs": 1}),
+        ("faster-rcnn", {}),
+        ("cascade-rcnn-sabl-bvr", {}),
+    ],
+)
+def test_a_class_keeps_what_was_learnt_of_it_in_any_predictor(tmp_path, name, settings):
+    old, new = ("red", "green", "blue"), ("green", "blue", "red")
+    parent, child = saved(tmp_path / "parent", name, old, settings), narrow_network(name, settings, new)
+    adopt_weights(child, new, tmp_path / "parent", old)
+    images, sizes, targets = drawn_batch()
+    relabelled = targets._replace(labels=(targets.labels + 2) % 3)
+    assert_close(child.losses(images, sizes, relabelled), parent.losses(images, sizes, targets), rtol=1e-4, atol=1e-5)
+    adopt_weights(narrow_network(name, settings, ("new",)), ("new",), tmp_path / "parent", old)
+
+
+def test_a_part_that_the_parent_lacks_is_named(tmp_path):
+    saved(tmp_path / "parent", "retinanet", ("red",))
+    with pytest.raises(TightboxError, match="no weights that fit"):
+        adopt_weights(narrow_network("retinanet-bvr"), ("red", "green"), tmp_path / "parent", ("red",))
