@@ -9,9 +9,9 @@ from tightbox.training.recipe import Recipe
 from tightbox.training.trainer import Trainer
 
 
-def trainer_for(recipe=None, **options):
+def trainer_for(recipe=None, name="tight-s", **options):
     torch.manual_seed(0)
-    return Trainer(build(narrow_spec("tight-s")), recipe or Recipe(), 4, torch.device("cpu"), **options)
+    return Trainer(build(narrow_spec(name)), recipe or Recipe(), 4, torch.device("cpu"), **options)
 
 
 def gradients(trainer, batch):
@@ -20,11 +20,17 @@ def gradients(trainer, batch):
     return torch.cat([weight.grad.flatten() for weight in trainer.weights])
 
 
-def test_accumulation_averages_the_parts():
-    whole, halves = (trainer_for(passes=passes) for passes in (1, 2))
-    batch = drawn_batch(range(4))
-    first, second = (gradients(whole, part) for part in batch.parts(2))
-    assert_close(gradients(halves, batch), (first + second) / 2)
+@pytest.mark.parametrize("empty", [(), (0, 1)], ids=["full", "one pass empty"])
+@pytest.mark.parametrize("name", ["tight-s", "retinanet", "faster-rcnn"])
+def test_accumulation_is_close_to_the_whole_batch(name, empty):
+    recipe, batch = Recipe(frozen_norms="all"), drawn_batch(range(4), empty)
+    whole, halves = (trainer_for(recipe, name, passes=passes) for passes in (1, 2))
+    for trainer in (whole, halves):
+        for key in trainer.network.class_parameters():
+            if key.endswith("bias"):
+                trainer.network.get_parameter(key).data.zero_()  # false alarms everywhere, so that empty images count
+    expected = gradients(whole, batch)
+    assert (gradients(halves, batch) - expected).norm() < 0.5 * expected.norm()
 
 
 def test_a_step_that_overflows_changes_nothing():

@@ -1,5 +1,6 @@
 """One optimization step."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
@@ -8,7 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tightbox.errors import TightboxError
 from tightbox.models.devices import keep_freed_memory
+from tightbox.models.two_stage import TwoStageHead
 from tightbox.nn.detector import Detector, Targets
+from tightbox.nn.losses import normalizer
 from tightbox.training.average import WeightAverage
 from tightbox.training.batches import Batch
 from tightbox.training.freezing import prepare_for_training
@@ -17,6 +20,7 @@ from tightbox.training.recipe import Recipe
 from tightbox.training.shared_norms import live_norms, share_norms
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+CELLS_PER_OBJECT = 8  # about as many learn from each
 COMPILED_PARTS = ("backbone", "pyramid")  # the heads' shapes change with the number of objects
 
 
@@ -61,6 +65,7 @@ class Trainer:
 
         self._statistics = [buffer for norm in live_norms(network) for buffer in norm.buffers(recurse=False)]
         self._statistics_before = [buffer.clone() for buffer in self._statistics]
+        self._samples_regions = any(isinstance(part, TwoStageHead) for part in network.children())
         self._parallel = None
         if distributed.is_available() and distributed.is_initialized():
             share_norms(network)
@@ -101,12 +106,12 @@ class Trainer:
 
     def backward(self, batch: Batch) -> dict[str, Tensor]:
         """Leave the whole batch's gradients on the weights, and return its losses."""
-        shares = []
-        for number, part in enumerate(batch.to(self.device).parts(self.passes), start=1):
+        shares, parts = [], batch.to(self.device).parts(self.passes)
+        for number, (part, weight) in enumerate(zip(parts, self._weigh(parts), strict=True), start=1):
             with self._parallel.no_sync() if self._parallel and number < self.passes else nullcontext():
                 with torch.autocast(self.device.type, HALF_TYPES.get(self.precision), self.precision in HALF_TYPES):
                     losses = (self._parallel or self.network.losses)(*part)
-                share = torch.stack(list(losses.values())).float() / self.passes
+                share = torch.stack(list(losses.values())).float() * weight
                 self.scaler.scale(share.sum()).backward()
             shares.append(share.detach())
         for optimizer in self.optimizers:
@@ -116,6 +121,20 @@ class Trainer:
             distributed.all_reduce(total)
             total /= distributed.get_world_size()
         return dict(zip(losses, total, strict=True))
+
+    def _weigh(self, parts: list[Batch]) -> Sequence[float] | Tensor:
+        """Each pass's share of the batch, by what its losses were divided by: regions, or else positive cells.
+
+        Weighed alike, a pass without objects would be divided by one and outweigh the rest.
+        """
+        if len(parts) == 1:
+            return [1.0]
+        if self._samples_regions:
+            counts = [part.sizes.new_tensor(len(part.sizes)) for part in parts]
+        else:
+            counts = [CELLS_PER_OBJECT * part.targets.valid.sum() for part in parts]
+        weights = normalizer(torch.stack(counts))
+        return weights / weights.sum()
 
     def _update(self, norm: Tensor, progress: float) -> None:
         if self.recipe.clip_norm:
