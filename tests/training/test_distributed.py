@@ -13,6 +13,7 @@ from training.gradients import BATCHES, MODELS, compute
 from training.tiny import arguments, same_weights, train
 
 import tightbox
+from tightbox.training.distributed import _on_loopback
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -46,6 +47,13 @@ def test_two_processes_give_the_gradients_of_one(shared_gradients, name, kind):
     ours, theirs = (torch.cat([side[key].flatten() for key in gradients]) for side in (first[1], gradients))
     # Statistics summed in another order move a few activations across a ReLU's corner.
     assert (ours - theirs).norm() < (5e-3 if "live" in kind else 1e-4) * theirs.norm()
+
+
+def test_a_machine_may_call_its_loopback_otherwise(monkeypatch):
+    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "loopback_0")])
+    before = dict(os.environ)
+    with _on_loopback():
+        assert os.environ == before
 
 
 @pytest.fixture(scope="module")

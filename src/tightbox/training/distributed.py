@@ -145,8 +145,8 @@ def meet(meeting: Path, device_name: str | None, rank: int, size: int) -> Iterat
 @contextmanager
 def _on_loopback() -> Iterator[None]:
     interfaces = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
-    unset = [variable for variable in _INTERFACE_VARIABLES if interfaces and variable not in os.environ]
-    os.environ.update(dict.fromkeys(unset, interfaces[0]))
+    unset = {variable: interfaces[0] for variable in _INTERFACE_VARIABLES if interfaces and variable not in os.environ}
+    os.environ.update(unset)
     try:
         yield
     finally:
