@@ -147,6 +147,12 @@ def test_resuming_a_finished_run_changes_nothing(data, undisturbed):
     assert (undisturbed / "model.safetensors").stat().st_mtime_ns == before
 
 
+def test_a_finished_run_without_its_model_is_not_called_saved(data, undisturbed, tmp_path):
+    out = shutil.copytree(undisturbed, tmp_path / "run", ignore=shutil.ignore_patterns("model.safetensors"))
+    with pytest.raises(TightboxError, match=r"model\.safetensors is gone"):
+        train(data, out, resume=True)
+
+
 def test_a_damaged_checkpoint_is_named(data, unfinished):
     (unfinished / "checkpoint.safetensors").write_bytes(b"damaged")
     with pytest.raises(TightboxError, match=r"checkpoint\.safetensors is damaged"):

@@ -3,6 +3,7 @@ import logging
 import re
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from tightbox.model_file import read_spec
 from tightbox.models.tight import TightDetector
 from tightbox.training import clock, loop
 from tightbox.training.drawn_shapes import draw_dataset
+from tightbox.training.ending import threshold_to_save
 
 
 def test_command_leaves_a_model_a_log_and_pictures(data, tmp_path, capsys):
@@ -74,7 +76,38 @@ def test_five_images_train_one_at_a_time_and_evaluate_finds_the_hold_out(learnt,
     assert run.images_seen == 8
     again = tightbox.evaluate(run.model_path, tmp_path / "data", device="cpu")
     assert again["AP50"] == pytest.approx(run.metrics["AP50"]) and again["AP50"] > 0
-    assert read_spec(run.model_path).threshold == run.metrics.best_threshold
+    assert read_spec(run.model_path).threshold == min(run.metrics.best_threshold, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("best", "f1", "images", "objects", "saved"),
+    [
+        (0.8, 90, 40, 50, 0.8),
+        (0.006, 1, 40, 50, 0.3),
+        (0.8, 90, 3, 50, 0.3),
+        (0.9, 100, 40, 2, 0.5),
+        (0.2, 60, 40, 2, 0.2),
+    ],
+)
+def test_a_threshold_is_saved_only_as_far_as_validation_can_tell(best, f1, images, objects, saved):
+    metrics = SimpleNamespace(best_threshold=best, f1=f1, images=images, classes=[SimpleNamespace(objects=objects)])
+    assert threshold_to_save(metrics, 40) == saved
+
+
+def test_validation_images_without_a_box_are_not_waited_for(data, tmp_path, caplog):
+    file = shutil.copytree(data, tmp_path / "data") / "val" / "annotations.json"
+    file.write_text(file.read_text().replace('"bbox"', '"iscrowd": 1, "bbox"'))
+    with pytest.raises(TightboxError, match="nothing to validate on"):
+        train(tmp_path / "data", tmp_path / "run", patience=1)
+    assert train(tmp_path / "data", tmp_path / "run", epochs=1).metrics is None
+    assert "no box to score against" in caplog.text and "To end in time" not in caplog.text
+
+
+def test_a_run_stays_out_of_the_images(data):
+    before = sorted(data.rglob("*"))
+    with pytest.raises(TightboxError, match="holds the dataset's images"):
+        train(data, data / "train")
+    assert sorted(data.rglob("*")) == before
 
 
 def test_no_val_needs_no_validation_image(data, tmp_path):

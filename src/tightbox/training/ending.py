@@ -13,7 +13,7 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation import Metrics
 from tightbox.model_file import encode_spec
 from tightbox.models.saving import write_tensors
-from tightbox.spec import ModelSpec
+from tightbox.spec import DEFAULT_THRESHOLD, ModelSpec
 from tightbox.training.checkpoint import Tensors, read_checkpoint
 from tightbox.training.folder import RunFolder
 from tightbox.training.job import Run
@@ -23,7 +23,9 @@ from tightbox.training.record import Outcome, RunRecord
 logger = logging.getLogger(__name__)
 
 SLOW_VALIDATION = 10.0  # seconds; worth a checkpoint before it
-FEWEST_FOR_THRESHOLD = 20  # images of a validation that was cut short
+FEWEST_FOR_THRESHOLD = 20  # images of a validation that was cut short, or objects
+LEAST_TELLING_F1 = 5.0  # below it, the best threshold is chance
+STRICTEST_GUESS = 0.5
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
@@ -69,10 +71,18 @@ def _save_model(folder: RunFolder, weights: Tensors, spec: ModelSpec) -> None:
         ) from error
 
 
+def threshold_to_save(metrics: Metrics | None, images: int) -> float:
+    """The best-F1 threshold, as far as this validation of a split of `images` can tell it."""
+    if metrics is None or metrics.images < min(images, FEWEST_FOR_THRESHOLD) or metrics.f1 < LEAST_TELLING_F1:
+        return DEFAULT_THRESHOLD
+    if sum(row.objects for row in metrics.classes) < FEWEST_FOR_THRESHOLD:
+        return min(metrics.best_threshold, STRICTEST_GUESS)  # a few easy objects say nothing of the hard ones
+    return metrics.best_threshold
+
+
 def _save_finished(loop: Loop, record: RunRecord, folder: RunFolder, metrics: Metrics | None) -> Outcome:
-    spec, wanted = record.spec, len(loop.validator.split) if loop.validator else 0
-    if metrics and metrics.images >= min(wanted, FEWEST_FOR_THRESHOLD):
-        spec = replace(spec, threshold=metrics.best_threshold)
+    wanted = len(loop.validator.split) if loop.validator else 0
+    spec = replace(record.spec, threshold=threshold_to_save(metrics, wanted))
     _save_model(folder, loop.trainer.result.state_dict(), spec)
     outcome = Outcome(time.monotonic() - loop.began, loop.trainer.steps * loop.trainer.batch)
     folder.finish(replace(record, outcome=outcome))

@@ -51,14 +51,24 @@ def launch(
             logger.info("There is no run to resume in %s, so a new one begins.", folder.path)
         job = _job(data, folder, resumed_options(options, earlier) if earlier else options, earlier, began)
         if earlier and earlier.outcome:
-            require_same_dataset(earlier, fingerprint(job.dataset, job.train, job.val))
-            team.from_leader(lambda: folder.finish(earlier))
-            logger.info("The run in %s is already finished. To train its model further, use --from.", folder.path)
+            team.from_leader(lambda: _confirm_finished(job, earlier))
             return Run(folder.model, None, earlier.outcome.seconds, earlier.outcome.images_seen, team.leads)
 
         from tightbox.training.run import run_training
 
         return run_training(job, team, callback)
+
+
+def _confirm_finished(job: Job, record: RunRecord) -> None:
+    folder = job.folder
+    require_same_dataset(record, fingerprint(job.dataset, job.train, job.val))
+    if not folder.model.exists():
+        raise TightboxError(
+            f"The run is finished, but {folder.model} is gone. Put it back, or train again with --overwrite "
+            "instead of --resume."
+        )
+    folder.finish(record)
+    logger.info("The run in %s is already finished. To train its model further, use --from.", folder.path)
 
 
 def _options(arguments: dict[str, Any]) -> Options:
@@ -76,6 +86,11 @@ def _options(arguments: dict[str, Any]) -> Options:
         raise TightboxError(str(error).replace(" - at `$.", " for `") + ".") from None
 
 
+def _image_folders(dataset: Dataset) -> set[str]:
+    homes = {os.path.dirname(path) for split in dataset.splits.values() for path in split.paths}  # noqa: PTH120
+    return {os.path.realpath(home) for home in homes}
+
+
 def _job(data: Dataset | AnyPath, folder: RunFolder, options: Options, earlier: RunRecord | None, began: float) -> Job:
     if options.tensorboard and find_spec("tensorboard") is None:
         raise TightboxError("--tensorboard needs an extra. Install it with: pip install 'tightbox[tensorboard]'")
@@ -86,4 +101,11 @@ def _job(data: Dataset | AnyPath, folder: RunFolder, options: Options, earlier: 
         )
     # Not the run's seed: `evaluate` must be able to cut the same hold-out.
     training, validation = training_splits(data, group=options.group, validate=options.validate)
+    if validation is not None and validation.truth.crowd.all():
+        logger.warning("The validation images have no box to score against, so nothing is validated.")
+        validation = None
+    if os.path.realpath(folder.path) in _image_folders(data):
+        raise TightboxError(
+            f"{folder.path} holds the dataset's images, and the run's pictures would join them. Choose another --out."
+        )
     return Job(data, training, validation, folder, options, earlier, began)

@@ -80,7 +80,7 @@ def _settle(job: Job, team: Team, device: torch.device) -> RunRecord:
             f"A batch of {batch} cannot be shared by {team.size} processes. Use fewer, or raise --batch."
         )
     if job.options.patience and job.val is None:
-        raise TightboxError("--patience watches the validation AP, and this dataset has too few images to validate on.")
+        raise TightboxError("--patience watches the validation AP, and this dataset has nothing to validate on.")
     require_trainable(job.dataset, job.train, job.val, None if spec.tile else spec.preprocessing.long_side)
     now = fingerprint(job.dataset, job.train, job.val)
     if job.earlier:
@@ -154,3 +154,5 @@ def _announce(job: Job, team: Team, record: RunRecord, loop: Loop) -> None:
     )
     if trainer.steps:
         logger.info("Resuming at %.0f%%, in epoch %.1f.", 100 * min(loop.standing.progress, 1), loop.epoch)
+    elif job.earlier:
+        logger.info("The run has no checkpoint, so it begins again.")
