@@ -26,10 +26,10 @@ BOXES = [[[6.0, 10, 42, 44]], [[22.0, 20, 60, 58]], []]
 LABELS = [[0], [1], []]
 
 
-def narrow_spec(name, settings=None, names=("red", "green")):
+def narrow_spec(name, settings=None, names=("red", "green"), narrow=NARROW):
     architecture = architecture_for(name)
     known = {option.key for option in options_of(architecture)}
-    narrow = {key: value for key, value in NARROW.items() if key in known}
+    narrow = {key: value for key, value in narrow.items() if key in known}
     (architecture,) = apply_settings(settings or {}, *apply_settings(narrow, architecture))
     ids = tuple(range(len(names)))
     return ModelSpec(

@@ -3,13 +3,12 @@
 import json
 import sys
 
+import narrow_models
 import numpy as np
 import torch
 from safetensors.torch import load_file
 
 import tightbox
-from tightbox.architectures import apply_settings, architecture_for, options_of
-from tightbox.spec import ModelSpec, Preprocessing
 from tightbox.training.batches import collate
 from tightbox.training.drawn_shapes import SHAPES, draw_scene
 from tightbox.training.sources import Picture
@@ -50,11 +49,7 @@ def at_step(step, action):
 
 
 def narrow_spec(name):
-    architecture = architecture_for(name)
-    known = {option.key for option in options_of(architecture)}
-    (architecture,) = apply_settings({key: value for key, value in NARROW.items() if key in known}, architecture)
-    pixels = Preprocessing(long_side=128)
-    return ModelSpec(name=name, architecture=architecture, names=SHAPES, category_ids=(1, 2, 3), preprocessing=pixels)
+    return narrow_models.narrow_spec(name, names=SHAPES, narrow=NARROW)
 
 
 def drawn_batch(seeds, empty=()):
