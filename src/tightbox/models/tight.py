@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tightbox.architectures import TightArchitecture
 from tightbox.bvr.candidates import CandidateEnricher
@@ -14,7 +15,7 @@ from tightbox.nn.boxes import around, clip, extents, take
 from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
 from tightbox.nn.grid import Grid, flatten_levels, grid_of
 from tightbox.nn.localizers import SignedDistances
-from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each, quality_focal_loss
+from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each
 from tightbox.nn.matchers import Matches, TaskAlignedMatcher
 from tightbox.nn.narrow_pyramid import NarrowPyramid, spatial_conv
 from tightbox.nn.suppression import suppress
@@ -26,7 +27,7 @@ STRIDES = (4, 8, 16, 32)  # the first feeds only SABL
 LARGEST_JITTER = 0.2  # of the box, on each side
 FARTHEST_OWN_SIDE = 0.35  # of the box; SABL does not learn from boxes that are further off
 CLASSES_PER_CELL = 4  # on average, among the pairs that reach suppression
-BOX_WEIGHT, POINT_WEIGHT, SIDE_WEIGHT = 2.0, 0.1, 0.25
+CLASS_WEIGHT, BOX_WEIGHT, POINT_WEIGHT, SIDE_WEIGHT = 0.6, 2.0, 0.1, 0.25
 
 
 class Guesses(NamedTuple):
@@ -143,13 +144,14 @@ class TightDetector(Detector):
 
     def _head_losses(self, guesses: Guesses, matches: Matches, targets: Targets) -> dict[str, Tensor]:
         wanted = one_class_each(targets.labels.gather(1, matches.objects), matches.quality, self.classify.out_features)
-        class_loss = quality_focal_loss(guesses.logits, wanted) * ~matches.ignored[..., None]
+        # Plain cross-entropy: in short runs it finds more objects than a focal loss.
+        class_loss = functional.binary_cross_entropy_with_logits(guesses.logits, wanted, reduction="none").sum(-1)
         # No more cells than this can be positive, and the box loss is needed only for those.
         most = min(targets.labels.shape[1] * self.matcher.per_object, matches.quality.shape[1])
         quality, cells = matches.quality.topk(most, sorted=False)
         truth = take(targets.boxes, matches.objects.gather(1, cells))
         box_loss = self.localizer.losses(take(guesses.priors, cells), take(guesses.distances, cells), truth)["box"]
-        return {"class": class_loss.sum(), "box": BOX_WEIGHT * (box_loss * quality).sum()}
+        return {"class": CLASS_WEIGHT * (class_loss * ~matches.ignored).sum(), "box": BOX_WEIGHT * (box_loss * quality).sum()}
 
     def _boxes_to_refine(self, boxes: Tensor, matches: Matches, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
         """Half are the head's own boxes and half jittered truth; returns them, their truth and a [B, R] mask."""

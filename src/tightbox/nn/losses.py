@@ -19,12 +19,6 @@ def normalizer(count: Tensor) -> Tensor:
     return count.clamp(min=1) / distributed.get_world_size()
 
 
-def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
-    """Focal loss toward a soft target in [0, 1] (Li et al., Generalized Focal Loss)."""
-    entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
-    return entropy * (logits.sigmoid() - quality).square()
-
-
 def one_class_each(labels: Tensor, values: Tensor, classes: int) -> Tensor:
     """Spread [...] values over [..., classes]: each at its label, zero elsewhere."""
     return torch.zeros(*labels.shape, classes, device=labels.device).scatter_(-1, labels[..., None], values[..., None])
