@@ -151,7 +151,10 @@ class TightDetector(Detector):
         quality, cells = matches.quality.topk(most, sorted=False)
         truth = take(targets.boxes, matches.objects.gather(1, cells))
         box_loss = self.localizer.losses(take(guesses.priors, cells), take(guesses.distances, cells), truth)["box"]
-        return {"class": CLASS_WEIGHT * (class_loss * ~matches.ignored).sum(), "box": BOX_WEIGHT * (box_loss * quality).sum()}
+        return {
+            "class": CLASS_WEIGHT * (class_loss * ~matches.ignored).sum(),
+            "box": BOX_WEIGHT * (box_loss * quality).sum(),
+        }
 
     def _boxes_to_refine(self, boxes: Tensor, matches: Matches, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
         """Half are the head's own boxes and half jittered truth; returns them, their truth and a [B, R] mask."""
