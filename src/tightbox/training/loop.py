@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 RECORDS = 50  # in a short run; a long one has a record every LONGEST_GAP steps
 LONGEST_GAP = 200
-INTERIM_VALIDATION_SHARE = 0.04  # of the time so far
+INTERIM_VALIDATION_SHARE = 0.04  # of the time since the last one
 REHEARSAL_AT = 0.7  # a timed run then measures afresh how long the last validation will take
 REHEARSAL_SHARE = 0.15  # of the time set aside for that validation
 WORTH_REHEARSING = 2.5  # seconds set aside
@@ -162,8 +162,8 @@ class Loop:
 
     def _read_clock(self) -> tuple[float, bool, bool]:
         """The progress, and whether a validation and a rehearsal are due."""
-        expected, allowed = self.validation_seconds, INTERIM_VALIDATION_SHARE * (time.monotonic() - self.sitting_began)
-        is_due = self.validator is not None and self.validator.total_seconds + expected < allowed
+        expected = self.validation_seconds
+        is_due = self.validator is not None and expected < INTERIM_VALIDATION_SHARE * self.validator.idle_seconds
         saving = max(self.keeper.saving_seconds if self.keeper else 0, self.model_bytes / SAVED_BYTES_A_SECOND)
         self.clock.expect(self.step_seconds, expected, saving)
         progress = self.clock.progress(self.trainer.steps)

@@ -39,7 +39,11 @@ class Validator:
         sizes, counts = np.unique(split.sizes, axis=0, return_counts=True)
         self.canvases = int(np.dot([len(plan.views(*size)) for size in sizes.tolist()], counts))
         self.measured_seconds: float | None = None
-        self.total_seconds = 0.0
+        self.idle_since = time.monotonic()
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self.idle_since
 
     def expected_seconds(self, seconds_per_canvas: float) -> float:
         """What a whole validation should take, given the time to train on a canvas."""
@@ -58,7 +62,7 @@ class Validator:
         parts = [part for own in self.team.gather(self._predict(model, share, stop, began + seconds)) for part in own]
         predicted = time.monotonic()
         metrics = self._score(parts) if parts else None
-        self.total_seconds += time.monotonic() - began
+        self.idle_since = time.monotonic()
         if parts:
             # The first images pay for warming up, which will not be paid again.
             longest = max(reversed(parts), key=lambda part: len(part.images))
