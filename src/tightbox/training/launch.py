@@ -93,7 +93,7 @@ def _image_folders(dataset: Dataset) -> set[str]:
 
 def _job(data: Dataset | AnyPath, folder: RunFolder, options: Options, earlier: RunRecord | None, began: float) -> Job:
     if options.tensorboard and find_spec("tensorboard") is None:
-        raise TightboxError("--tensorboard needs an extra. Install it with: pip install 'tightbox[tensorboard]'")
+        raise TightboxError("--tensorboard needs TensorBoard. Install it with: pip install tensorboard")
     if not isinstance(data, Dataset):
         splits = None if options.validate else ["train"]
         data = read_dataset(
