@@ -138,3 +138,19 @@ def test_converting_from_the_main_file_does_not_write_among_the_images(tmp_path)
     write(tmp_path, {"images/a.jpg": IMAGE, "labels/a.txt": ROW, "data.yaml": "train: images\nnames: [cat]"})
     with pytest.raises(TightboxError, match="inside the dataset"):
         convert_dataset(tmp_path / "data.yaml", "voc", tmp_path / "images/out")
+
+
+def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
+    files = {"a.jpg": IMAGE, "a.txt": ROW + " .45 .4 1 .5 .5 0 .55 .6 1 .5 .6 1", "b.jpg": IMAGE, "b.txt": ROW}
+    with pytest.raises(TightboxError, match="kpt_shape"):
+        read_dataset(write(tmp_path, files))
+
+
+@pytest.mark.parametrize("names", [("a.png", "a.jpg"), ("a.jpg", "a.png")])
+def test_a_listed_image_does_not_stand_in_for_a_missing_namesake(tmp_path, names):
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
+    boxes = [{"image_id": number, "category_id": 1, "bbox": [1, 2, 3, 4]} for number in range(2)]
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cat"}]}
+    data = read_dataset(write(tmp_path, {"a.jpg": IMAGE, "labels.json": content}))
+    assert tuple(sample.path.name for sample in data.splits["train"]) == names
+    assert [problem.file for problem in data.problems if problem.severity == "error"] == [str(tmp_path / "a.png")]

@@ -131,6 +131,7 @@ def _add_images(draft: Draft, path: str, images: list[_Image]) -> dict[Id, int]:
     split = draft.tree.split_of_file(path)
     positions: dict[Id, int] = {}
     names: dict[Id, str] = {}
+    listed = {image.file_name for image in images}
     for image in images:
         image_id = _plain_id(image.id)
         name = image.file_name or "/".join((image.coco_url or str(image_id)).split("/")[-2:])
@@ -139,11 +140,19 @@ def _add_images(draft: Draft, path: str, images: list[_Image]) -> dict[Id, int]:
                 raise LabelError(path, f"{names[image_id]} and {name} share the id {image_id}. Give each its own.")
             continue
         size = image.height or 0, image.width or 0
-        positions[image_id] = draft.add_image(draft.tree.locate(name, path), path, split, size, image_id)
+        place = draft.tree.locate(name, path)
+        # a.jpg may stand in for a.png after a conversion, but not if the file lists both.
+        if place[1] and (other := _suffix_swapped(name, place[0])) != name and other in listed:
+            place = _suffix_swapped(place[0], name), False
+        positions[image_id] = draft.add_image(place, path, split, size, image_id)
         names[image_id] = name
     # Some scripts quote an id in one list and not in the other.
     quoted = {_plain_id(id, from_text=True): position for id, position in positions.items() if isinstance(id, str)}
     return quoted | positions
+
+
+def _suffix_swapped(name: str, donor: str) -> str:
+    return name[: name.rfind(".")] + donor[donor.rfind(".") :]
 
 
 def _plain_id(value: Id, from_text: bool = False) -> int | str:

@@ -123,6 +123,8 @@ def _parse_row(line: str) -> list[float]:
 
 
 def _row_box(values: list[float]) -> Box:
+    if len(values) >= 13 and len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}:  # every third is a visibility
+        raise ValueError("looks like a box and keypoints. Give the dataset a data.yaml with its kpt_shape")
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         hint = ". If one is a confidence, remove it" if len(values) == 5 else ""
         raise ValueError(f"has {len(values)} numbers after the class; a box has 4, a polygon 6, 8 or more{hint}")
