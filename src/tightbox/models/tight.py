@@ -14,7 +14,7 @@ from tightbox.nn.backbone import Backbone
 from tightbox.nn.boxes import around, clip, extents, take
 from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
 from tightbox.nn.grid import Grid, flatten_levels, grid_of
-from tightbox.nn.localizers import SignedDistances
+from tightbox.nn.localizers import Located, SignedDistances
 from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each
 from tightbox.nn.matchers import Matches, TaskAlignedMatcher
 from tightbox.nn.narrow_pyramid import NarrowPyramid, spatial_conv
@@ -121,6 +121,12 @@ class TightDetector(Detector):
             tightened, confidence = self.refiner(scene.fine, scene.coarse, found.boxes)
             found = Predictions(clip(tightened, sizes), found.scores * confidence.mean(-1), found.labels)
         return suppress(found, 0.0, shape.nms_iou, shape.max_detections)
+
+    def refine(self, images: Tensor, sizes: Tensor, boxes: Tensor) -> Located:
+        """SABL's stage alone, on any [B, R, 4] boxes."""
+        assert self.refiner is not None
+        fine, *maps = self.backbone(self.normalize(images, sizes))
+        return self.refiner(fine, self.pyramid.top_down(maps)[0], boxes)
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         scene = self.look(images, sizes)

@@ -40,12 +40,17 @@ class NarrowPyramid(nn.Module):
         self.shrinks = nn.ModuleList(layer(level, stride=2) for level in levels[1:])
         self.upward = nn.ModuleList(block(level, depth) for level in levels[1:])
 
-    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+    def top_down(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """The first pass, after which the finest level is finished."""
         levels = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]
         for index in reversed(range(len(levels))):
             if index + 1 < len(levels):
                 levels[index] = levels[index] + functional.interpolate(levels[index + 1], scale_factor=2.0)
             levels[index] = _residual(self.downward[index], levels[index])
+        return levels
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        levels = self.top_down(maps)
         for index, (shrink, block) in enumerate(zip(self.shrinks, self.upward, strict=True), start=1):
             levels[index] = _residual(block, levels[index] + shrink(levels[index - 1]))
         return levels
