@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tightbox.bvr.geometry import fix_maps_for_good
 from tightbox.models.devices import keep_freed_memory
+from tightbox.models.tight import TightDetector
 from tightbox.nn.detector import Detector
 from tightbox.nn.folding import fold_norms_for_good
 
@@ -35,6 +36,18 @@ class TorchBackend:
         with self._kernels(images.shape):
             boxes, scores, labels = (field.cpu().numpy() for field in self.network(*batch, threshold))
         return boxes, scores, labels
+
+    @torch.inference_mode()
+    def refine(
+        self, images: NDArray[np.uint8], sizes: NDArray[np.int64], boxes: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Tighten [B, R, 4] boxes. Returns them, not clipped, and each side's [B, R, 4] confidence."""
+        assert isinstance(self.network, TightDetector)
+        batch = (torch.from_numpy(array).to(self.device) for array in (images, sizes, boxes))
+        with self._kernels(images.shape):
+            tightened, confidence = self.network.refine(*batch)
+        assert confidence is not None
+        return tightened.cpu().numpy(), confidence.cpu().numpy()
 
     def _kernels(self, shape: tuple[int, ...]) -> AbstractContextManager[object]:
         """cuDNN takes about a second to plan for each new shape, which a folder of mixed photos never repays.
