@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ from tightbox.errors import TightboxError
 from tightbox.inference.coco_results import PIXEL_DECIMALS, SCORE_DECIMALS, CocoIds, rounded
 from tightbox.inference.model import Prediction
 from tightbox.inference.sources import output_paths
+from tightbox.whole_files import written_whole
 
 Write = Callable[[Path, Prediction], None]
 
@@ -48,13 +48,8 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
     check_replaceable(path)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        yield file
 
 
 @contextmanager
