@@ -34,6 +34,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     threshold: float = DEFAULT_THRESHOLD
     tile: int | None = None  # side of a tile in the image's own pixels, for a model trained on tiles
     hold_out_group: str | None = None  # the `--group` by which training cut its hold-out
+    mirrored: bool = True  # whether it learnt from mirror images too; if not, `tta` shows it none
 
 
 def default_preprocessing(name: str) -> Preprocessing:
