@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tightbox.evaluation import Metrics as Metrics
     from tightbox.importing import import_checkpoint as import_checkpoint
     from tightbox.inference import Model as Model
+    from tightbox.inference.frames import predict_video as predict_video
     from tightbox.training.api import train as train
 
 # Each name is imported on first use, so that the command line starts without NumPy or torch.
@@ -31,6 +32,7 @@ _EXPORTS = {
     "import_checkpoint": "tightbox.importing",
     "load": "tightbox.api",
     "predict": "tightbox.api",
+    "predict_video": "tightbox.inference.frames",
     "read_dataset": "tightbox.datasets",
     "train": "tightbox.training.api",
 }

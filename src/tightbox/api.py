@@ -10,7 +10,9 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation import Metrics, evaluate_file, evaluate_model
 from tightbox.evaluation.results import read_results
 from tightbox.inference import Model
-from tightbox.inference.files import Progress, Report, choose_format, predict_files, without_drawings
+from tightbox.inference.drawings import without_drawings
+from tightbox.inference.files import Progress, Report, check_format_fits, choose_format, predict_files
+from tightbox.inference.frames import check_stride
 from tightbox.inference.model import CPU_BATCH_PIXELS, GPU_BATCH_PIXELS
 from tightbox.inference.sources import find_sources
 from tightbox.model_file import locate, read_spec
@@ -46,21 +48,26 @@ def predict(
     threshold: float | None = None,
     tile: bool | int | None = None,
     tta: bool = False,
+    videos: bool = False,
+    stride: int = 1,
     device: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Write what a model finds in files, folders and patterns to `out`, or to standard output.
+    """Write what a model finds in images, videos, folders and patterns to `out`, or to standard output.
 
     `format` is json, csv, coco, yolo or yolo-scores; by default it follows the name of `out`. `ids` names a
-    dataset or COCO file, and gives COCO results with its image and category ids. `draw` is a folder for pictures.
-    An unreadable image does not stop the others; the report lists it. See `Model.predict` for the other options.
+    dataset or COCO file, and gives COCO results with its image and category ids. `draw` is a folder for drawings.
+    `videos` takes the videos of a folder that has images too. `stride` looks at one frame in so many.
+    An unreadable file does not stop the others; the report lists it. See `Model.predict` for the other options.
     """
     out, ids, draw = _path(out), _path(ids), _path(draw)
     format = choose_format(out, format, has_ids=ids is not None)
-    images = find_sources([sources] if isinstance(sources, str | os.PathLike) else sources)
+    check_stride(stride)
+    files = find_sources([sources] if isinstance(sources, str | os.PathLike) else sources, videos)
+    check_format_fits(format, files)
     return predict_files(
         model if isinstance(model, Model) else load(model, device=device),
-        without_drawings(images, draw) if draw else images,
+        without_drawings(files, draw) if draw else files,
         format=format,
         out=out,
         ids=ids,
@@ -68,6 +75,7 @@ def predict(
         threshold=threshold,
         tile=tile,
         tta=tta,
+        stride=stride,
         progress=progress,
     )
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from tightbox.errors import TightboxError
+from tightbox.videos import is_video_name
 
 MAX_PIXELS = 250_000_000
 IMAGE_SUFFIXES = frozenset(
@@ -66,6 +67,8 @@ class Header(NamedTuple):
 
 def read_image(path: FilePath) -> NDArray[np.uint8]:
     """Decode a file, whatever its suffix says, to upright RGB [H, W, 3]."""
+    if is_video_name(os.fspath(path)):
+        raise TightboxError(f"{path}: a video, not an image. For a video, use tightbox.predict_video.")
     with _naming_failures(path):
         data = Path(path).read_bytes()
         # OpenCV is the faster decoder, but paints a cut-off file grey where Pillow refuses it.

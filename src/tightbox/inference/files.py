@@ -1,24 +1,25 @@
-"""Predicting on files and folders, to output files and drawn pictures."""
+"""Predicting on files and folders, to output files and drawings."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import groupby
+from math import ceil
 from pathlib import Path
-
-from PIL import Image
 
 from tightbox.errors import TightboxError
 from tightbox.inference import outputs
 from tightbox.inference.coco_results import CocoIds
+from tightbox.inference.drawings import Drawings
+from tightbox.inference.frames import FramePrediction, stream_frames
 from tightbox.inference.model import Model, Prediction
-from tightbox.inference.sources import absolute
-from tightbox.inference.threads import map_ahead
+from tightbox.inference.sources import is_video
+from tightbox.videos import Video
 
 logger = logging.getLogger(__name__)
 
-Progress = Callable[[int, int], None]  # told the number of images done, and their total
+Progress = Callable[[int, int], None]  # told the number of images and frames done, and their total
 
 FORMATS = ("json", "csv", "coco", "yolo", "yolo-scores")
 _FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".txt": "yolo", "": "yolo"}
@@ -26,11 +27,13 @@ _FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".txt": "yolo", "": "yolo"}
 
 @dataclass
 class Report:
-    """How many images were read and boxes found, and why each of the other files could not be read."""
+    """How much was read and how many boxes found, and why each file in `failures` could not be read to its end."""
 
     images: int = 0
     boxes: int = 0
     failures: dict[Path, TightboxError] = field(default_factory=dict)
+    videos: int = 0
+    frames: int = 0
 
 
 def choose_format(out: Path | None, format: str | None, has_ids: bool) -> str:
@@ -50,18 +53,14 @@ def choose_format(out: Path | None, format: str | None, has_ids: bool) -> str:
     return format
 
 
-def without_drawings(images: Sequence[Path], folder: Path) -> list[Path]:
-    """Leave out what an earlier run drew in `folder`, which may lie among the sources."""
-    folder = absolute(folder)
-    kept = [image for image in images if not (absolute(image).is_relative_to(folder) and outputs.is_drawing(image))]
-    if not kept:
-        raise TightboxError(f"The images are earlier drawings in {folder}. Name the originals.")
-    return kept
+def check_format_fits(format: str, sources: Sequence[Path]) -> None:
+    if format == "coco" and (video := next(filter(is_video, sources), None)):
+        raise TightboxError(f"COCO results have no place for the frames of {video}. Write JSON, CSV or YOLO text.")
 
 
 def predict_files(
     model: Model,
-    images: Sequence[Path],
+    sources: Sequence[Path],
     *,
     format: str,
     out: Path | None = None,
@@ -70,54 +69,89 @@ def predict_files(
     threshold: float | None = None,
     tile: bool | int | None = None,
     tta: bool = False,
+    stride: int = 1,
     progress: Progress | None = None,
 ) -> Report:
-    """Stream `images` through the model; `tightbox.predict` describes the options."""
-    drawn_from = model.spec.threshold if threshold is None else threshold
+    """Stream images and videos through the model; `tightbox.predict` describes the options."""
+    drawn_from = 0.0
     writer: AbstractContextManager[outputs.Write]
     if format == "coco":
-        coco = CocoIds.from_dataset(images, model.spec, ids) if ids else CocoIds.from_names(images, model.spec)
-        images, writer = list(coco.images), outputs.coco_writer(out, coco)
-        threshold = threshold or 0.0  # AP needs the unlikely boxes too
+        coco = CocoIds.from_dataset(sources, model.spec, ids) if ids else CocoIds.from_names(sources, model.spec)
+        sources, writer = list(coco.images), outputs.coco_writer(out, coco)
+        if threshold is None:
+            drawn_from, threshold = model.spec.threshold, 0.0  # AP needs the unlikely boxes too
     else:
-        writer = _writer(format, out, images, model)
-    predictions: Iterable[Prediction] = model.stream(images, threshold, tile=tile, tta=tta)
-    report = Report()
+        writer = _writer(format, out, sources, model)
+    model.stream((), threshold, tile=tile, tta=tta)  # refuses wrong options before anything is written
     with writer as write:
-        if draw is not None:
-            predictions = map_ahead(partial(_draw, outputs.drawing_paths(images, draw), drawn_from), predictions)
-        for done, (image, prediction) in enumerate(zip(images, predictions, strict=True), start=1):
-            if prediction.error:
-                report.failures[image] = prediction.error
-                _tell_of_failure(prediction.error, len(report.failures), len(images))
+        drawings = None if draw is None else Drawings.in_folder(draw, sources)
+        tally = _Tally(write, sources, stride, progress)
+        for are_videos, group in groupby(sources, is_video):
+            if are_videos:
+                for video in map(Video, group):
+                    with closing(stream_frames(model, video, threshold, stride=stride, tile=tile, tta=tta)) as frames:
+                        tally.add_video(video, drawings.of_video(video, frames, stride) if drawings else frames)
             else:
-                write(image, prediction)
-                report.images += 1
-                report.boxes += len(prediction.detections)
-            if progress:
-                progress(done, len(images))
-    return report
+                images = list(group)
+                predictions = model.stream(images, threshold, tile=tile, tta=tta)
+                tally.add_images(images, drawings.of_images(predictions, drawn_from) if drawings else predictions)
+    return tally.report
 
 
-def _tell_of_failure(error: TightboxError, failures: int, total: int) -> None:
-    if failures == total:
-        raise error  # there is nothing to write, and earlier output must not give way to an empty file
-    logger.warning("%s", error)
+class _Tally:
+    """Writes predictions as they come, and keeps the report and the progress."""
+
+    def __init__(self, write: outputs.Write, sources: Sequence[Path], stride: int, progress: Progress | None) -> None:
+        self.write, self.progress = write, progress
+        self.report, self.files, self.done = Report(), len(sources), 0
+        videos = filter(is_video, sources) if progress else ()
+        self.lengths = {path: ceil(Video(path).stated_length() / stride) for path in videos}
+        self.total = len(sources) - len(self.lengths) + sum(self.lengths.values())
+
+    def add_images(self, images: Sequence[Path], predictions: Iterable[Prediction]) -> None:
+        for image, prediction in zip(images, predictions, strict=True):
+            if prediction.error:
+                self._fail(image, prediction.error)
+            else:
+                self.write(image, prediction)
+                self.report.images += 1
+                self.report.boxes += len(prediction.detections)
+            self._advance(1)
+
+    def add_video(self, video: Video, frames: Generator[FramePrediction, None, None]) -> None:
+        count, expected = 0, self.lengths.get(video.path, 0)
+        with closing(frames):
+            for count, frame in enumerate(frames, start=1):
+                self.write(video.path, frame)
+                self.report.frames += 1
+                self.report.boxes += len(frame.detections)
+                self.total += count > expected
+                self._advance(1)
+        if count < expected:
+            self.total -= expected - count
+            self._advance(0)
+        self.report.videos += count > 0
+        if video.fault:
+            self._fail(video.path, video.fault)
+
+    def _advance(self, steps: int) -> None:
+        self.done += steps
+        if self.progress:
+            self.progress(self.done, self.total)
+
+    def _fail(self, source: Path, error: TightboxError) -> None:
+        self.report.failures[source] = error
+        if len(self.report.failures) == self.files and not self.report.frames:
+            raise error  # there is nothing to write, and earlier output must not give way to an empty file
+        logger.warning("%s", error)
 
 
 def _writer(
-    format: str, out: Path | None, images: Sequence[Path], model: Model
+    format: str, out: Path | None, sources: Sequence[Path], model: Model
 ) -> AbstractContextManager[outputs.Write]:
     if format == "json":
         return outputs.json_writer(out, model.spec.category_ids)
     if format == "csv":
-        return outputs.csv_writer(out)
+        return outputs.csv_writer(out, has_videos=any(map(is_video, sources)))
     assert out is not None
-    return outputs.yolo_writer(out, images, model.names, with_scores=format == "yolo-scores")
-
-
-def _draw(targets: dict[Path, Path], threshold: float, prediction: Prediction) -> Prediction:
-    if prediction.error is None and isinstance(prediction.source, Path):
-        shown = prediction.detections[prediction.detections.scores >= threshold]
-        outputs.save_drawing(targets[prediction.source], Image.fromarray(shown.draw(prediction.source)))
-    return prediction
+    return outputs.yolo_writer(out, sources, model.names, with_scores=format == "yolo-scores")

@@ -1,7 +1,6 @@
 """Writing predictions as they come. No writer replaces a file that is not an earlier prediction."""
 
 import csv
-import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,18 +9,20 @@ from pathlib import Path
 from typing import TextIO
 
 import msgspec
-from PIL import Image
 
 from tightbox.errors import TightboxError
 from tightbox.inference.coco_results import PIXEL_DECIMALS, SCORE_DECIMALS, CocoIds, rounded
+from tightbox.inference.frames import FramePrediction
 from tightbox.inference.model import Prediction
-from tightbox.inference.sources import output_paths
+from tightbox.inference.sources import is_video, output_paths
 from tightbox.whole_files import written_whole
 
-Write = Callable[[Path, Prediction], None]
+Found = Prediction | FramePrediction
+Write = Callable[[Path, Found], None]
 
 CSV_COLUMNS = ("filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax", "score")
-_DRAWING_MARK = b"drawn by tightbox"
+_VIDEO_COLUMNS = ("frame", "time")
+_TIME_DECIMALS = 4
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # How each of the files written here begins, and no label file does.
 _EARLIER_PREDICTIONS = re.compile(
@@ -68,10 +69,16 @@ def json_list(path: Path | None) -> Iterator[Callable[[Iterable[object]], None]]
         file.write("\n]\n" if lead == ",\n" else "[\n]\n")
 
 
-def _rows(prediction: Prediction) -> Iterator[tuple[str, int, float, list[float]]]:
+def _rows(prediction: Found) -> Iterator[tuple[str, int, float, list[float]]]:
     found = prediction.detections
     scores, boxes = rounded(found.scores, SCORE_DECIMALS), rounded(found.boxes, PIXEL_DECIMALS)
     return zip(found.class_names, found.labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
+
+
+def _moment(prediction: Found) -> dict[str, float]:
+    if isinstance(prediction, Prediction):
+        return {}
+    return dict(zip(_VIDEO_COLUMNS, (prediction.frame, round(prediction.time, _TIME_DECIMALS)), strict=True))
 
 
 def _text(image: Path) -> str:
@@ -81,12 +88,13 @@ def _text(image: Path) -> str:
 
 @contextmanager
 def json_writer(path: Path | None, category_ids: Sequence[int]) -> Iterator[Write]:
-    def write(image: Path, prediction: Prediction) -> None:
+    def write(image: Path, prediction: Found) -> None:
         found = [
             {"name": name, "label": label, "category_id": category_ids[label], "score": score, "box": box}
             for name, label, score, box in _rows(prediction)
         ]
-        extend([{"image": _text(image), "width": prediction.width, "height": prediction.height, "detections": found}])
+        size = {"width": prediction.width, "height": prediction.height}
+        extend([{"image": _text(image), **_moment(prediction), **size, "detections": found}])
 
     with json_list(path) as extend:
         yield write
@@ -99,14 +107,16 @@ def coco_writer(path: Path | None, ids: CocoIds) -> Iterator[Write]:
 
 
 @contextmanager
-def csv_writer(path: Path | None) -> Iterator[Write]:
-    def write(image: Path, prediction: Prediction) -> None:
+def csv_writer(path: Path | None, has_videos: bool) -> Iterator[Write]:
+    def write(image: Path, prediction: Found) -> None:
         about = _as_cell(_text(image)), prediction.width, prediction.height
-        table.writerows((*about, _as_cell(name), *box, score) for name, _, score, box in _rows(prediction))
+        moment = [_moment(prediction).get(column) for column in video_columns]
+        table.writerows((*about, _as_cell(name), *box, score, *moment) for name, _, score, box in _rows(prediction))
 
+    video_columns = _VIDEO_COLUMNS if has_videos else ()
     with open_output(path) as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(CSV_COLUMNS)
+        table.writerow(CSV_COLUMNS + video_columns)
         yield write
 
 
@@ -117,11 +127,11 @@ def _as_cell(text: str) -> str:
 
 @contextmanager
 def yolo_writer(out: Path, images: Sequence[Path], names: Sequence[str], with_scores: bool) -> Iterator[Write]:
-    """One text file an image. Predictions look just like labels here, so no existing file is ever replaced."""
+    """One text file an image or a frame. Predictions look just like labels here, so no file is ever replaced."""
     is_one_file = out.suffix.lower() == ".txt"
-    if is_one_file and len(images) > 1:
-        raise TightboxError(f"YOLO text takes one file an image, and there are {len(images)}. Give a folder as output.")
-    targets = {images[0]: out} if is_one_file else output_paths(images, out, ".txt")
+    if is_one_file and (len(images) > 1 or is_video(images[0])):
+        raise TightboxError(f"YOLO text takes one file for each image or frame. Give a folder in place of {out}.")
+    targets = {images[0]: out} if is_one_file else output_paths(images, out, ".txt", ".frames")
     classes, class_lines = out / "classes.txt", "".join(f"{name}\n" for name in names).encode()
     in_the_way = [target for target in targets.values() if target.exists()]
     if classes.is_file() and classes.read_bytes() != class_lines:
@@ -129,43 +139,21 @@ def yolo_writer(out: Path, images: Sequence[Path], names: Sequence[str], with_sc
     if in_the_way:
         raise TightboxError(f"{in_the_way[0]} exists and may hold labels. Write YOLO text to a new folder.")
 
-    def write(image: Path, prediction: Prediction) -> None:
+    def write(image: Path, prediction: Found) -> None:
         lines = []
         for _, label, score, (left, top, right, bottom) in _rows(prediction):
             across, down = prediction.width, prediction.height
             values = [(left + right) / 2 / across, (top + bottom) / 2 / down]
             values += [(right - left) / across, (bottom - top) / down] + [score] * with_scores
             lines.append(" ".join([str(label), *(f"{value:.6f}" for value in values)]) + "\n")
-        _save(targets[image], "".join(lines).encode())
+        frame_file = f"{prediction.frame:06}.txt" if isinstance(prediction, FramePrediction) else ""
+        save(targets[image] / frame_file, "".join(lines).encode())
 
     yield write
     if not is_one_file and classes not in targets.values():
-        _save(classes, class_lines)
+        save(classes, class_lines)
 
 
-def _save(path: Path, content: bytes) -> None:
+def save(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-
-
-def is_drawing(path: Path) -> bool:
-    """Whether `save_drawing` wrote this file."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return _DRAWING_MARK in file.read(128)
-
-
-def drawing_paths(images: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    targets = output_paths(images, folder, ".jpg")
-    for target in targets.values():
-        if target.exists() and not is_drawing(target):
-            raise TightboxError(f"Drawing would overwrite {target}. Choose another folder for the pictures.")
-    folder.mkdir(parents=True, exist_ok=True)
-    return targets
-
-
-def save_drawing(path: Path, picture: Image.Image) -> None:
-    content = io.BytesIO()
-    picture.save(content, "JPEG", quality=90, subsampling=0, comment=_DRAWING_MARK)  # full colour keeps thin lines
-    _save(path, content.getvalue())
