@@ -27,6 +27,8 @@ def test_sums_of_cells_equal_torchvisions_operator(monkeypatch):
     ours = pooled_and_gradients()
     monkeypatch.setattr(regions, "counting_is_free", lambda _: False)
     assert_close(ours, pooled_and_gradients(), atol=2e-4, rtol=1e-4)
+    monkeypatch.setattr(RegionPool, "_by_operator", RegionPool._from_every_level)
+    assert_close(ours, pooled_and_gradients(), atol=2e-4, rtol=1e-4)
 
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 5)), min_size=1, max_size=4))

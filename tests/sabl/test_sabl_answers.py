@@ -70,6 +70,8 @@ def test_retina_head(shared, file, norm):
         )
         answers.check_each("grad_features", [level.grad for level in levels])
         answers.check_each("cls_logits", logits)
+        towers = head.towers(levels, sizes)
+        head.box_outputs(towers, torch.arange(len(towers.grid.centers)).expand(2, -1))
         answers.check_each("bucket_logits", [swap_sides(level[:, :28], 1) for level in outputs])
         answers.check_each("bucket_offsets", [swap_sides(level[:, 28:], 1) for level in outputs])
         answers.check_detections(suppress(head(levels, sizes, 0.05), 0.0, 0.5, 100))

@@ -77,13 +77,16 @@ class PyramidEnricher(nn.Module):
             return select_keys(points, grid, usable, rule.count, rule.per_level)
         return select_keys(points, grid, usable, rule.count * len(grid.shapes), rule.count)
 
-    def forward(
-        self, branch: Branch | None, levels: list[Tensor], keys: Keys, grid: Grid, cells: Tensor | None = None
-    ) -> list[Tensor]:
-        """Enrich a tower's maps through one of this module's branches: everywhere, or only at [B, Q] cells."""
-        if branch is None:
-            return levels
-        features = flatten_levels(levels)
+    def forward(self, branch: Branch | None, levels: list[Tensor], keys: Keys, grid: Grid) -> list[Tensor]:
+        """Enrich a tower's maps through one of this module's branches."""
+        return levels if branch is None else grid.unflatten(self.enrich(branch, flatten_levels(levels), keys, grid))
+
+    def enrich(
+        self, branch: Branch | None, features: Tensor, keys: Keys | None, grid: Grid, cells: Tensor | None = None
+    ) -> Tensor:
+        """The same for [B, N, C] features: everywhere, or only at [B, Q] cells."""
+        if branch is None or keys is None:
+            return features
         queries = features if cells is None else take(features, cells)
         xy, strides = (field[None] if cells is None else field[cells] for field in (grid.centers, grid.strides))
         strides = strides[:, None]  # [B, 1, Q, 1]
@@ -92,6 +95,4 @@ class PyramidEnricher(nn.Module):
         key_set = KeySet(key_features, keys.xy, grid.centers[keys.cells], allowed)
         unit = self.rule.unit_pixels or strides[..., None] * self.rule.unit
         enriched = (queries + branch(queries, xy[:, None].expand(-1, POINT_TYPES, -1, -1), key_set, unit)).relu_()
-        if cells is not None:
-            enriched = features.scatter(1, cells[..., None].expand_as(enriched), enriched)
-        return grid.unflatten(enriched)
+        return enriched if cells is None else features.scatter(1, cells[..., None].expand_as(enriched), enriched)

@@ -15,11 +15,12 @@ from tightbox.models.localization import Localization
 from tightbox.nn.boxes import take
 from tightbox.nn.detector import Predictions, Targets
 from tightbox.nn.grid import Grid, flatten_levels, grid_of
-from tightbox.nn.layers import in_float32, predictor
+from tightbox.nn.layers import convolve_at, predictor, without_autocast
 from tightbox.nn.losses import RARE_LOGIT, focal_loss, normalizer
 from tightbox.nn.priors import Anchors
 from tightbox.nn.rules import Matcher
 from tightbox.nn.selection import best_pairs, marked_rows
+from tightbox.nn.tracing import is_tracing
 
 STRIDES = (8, 16, 32, 64, 128)
 
@@ -86,18 +87,30 @@ class DenseHead(nn.Module):
 
     def box_outputs(self, towers: Towers, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """The localizer's [B, Q, channels] outputs at [B, Q] priors, and their [B, Q] centre-ness logits if any."""
-        levels, grid, per_cell = towers.boxes, towers.grid, self.rules.anchors.per_cell
+        grid, per_cell = towers.grid, self.rules.anchors.per_cell
+        # A GPU trains on all priors, as counting the positive ones would stall it.
+        cells, everywhere = rows // per_cell, not is_tracing() and rows.shape[1] >= len(grid.centers)
+        features = flatten_levels(towers.boxes)
         if self.enricher is not None:
-            cells = None if rows.shape[1] >= len(grid.centers) else _windows(grid, rows // per_cell)
-            levels = self.enricher(self.enricher.boxes, levels, towers.keys, grid, cells)
-        maps = [in_float32(self.locate, level) for level in levels]
+            read = None if everywhere else _windows(grid, cells)
+            features = self.enricher.enrich(self.enricher.boxes, features, towers.keys, grid, read)
+
+        def predict(conv: nn.Conv2d, features: Tensor) -> Tensor:
+            channels = conv.out_channels // per_cell
+            with without_autocast(features):  # half precision would blur a far side by a pixel or two
+                if everywhere:
+                    maps = flatten_levels([conv(level) for level in grid.unflatten(features.float())])
+                    return take(maps.reshape(len(maps), -1, channels), rows)
+                own = (rows % per_cell)[..., None] * channels + torch.arange(channels, device=rows.device)
+                return convolve_at(conv, features.float(), grid, cells).gather(-1, own)
+
+        outputs = predict(self.locate, features)
         if self.scales is not None:
-            maps = [level * scale for level, scale in zip(maps, self.scales, strict=True)]
-        outputs = take(flatten_levels(maps).unflatten(-1, (per_cell, -1)).flatten(1, 2), rows)
+            outputs = outputs * self.scales[(grid.strides[cells] / STRIDES[0]).log2().round().long()]
         if self.centerness is None:
             return outputs, None
-        source = towers.classes if self.rules.centerness == "class" else levels
-        return outputs, flatten_levels([self.centerness(level) for level in source])[..., 0].gather(1, rows).float()
+        source = flatten_levels(towers.classes) if self.rules.centerness == "class" else features
+        return outputs, predict(self.centerness, source)[..., 0]
 
     def forward(self, levels: Sequence[Tensor], sizes: Tensor, floor: float) -> Predictions:
         """Candidates for NMS. Only those whose class score is above `floor` are localized and keep a score."""

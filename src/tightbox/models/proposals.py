@@ -10,7 +10,7 @@ from torch.nn import functional
 from tightbox.nn.boxes import clip, extents, take
 from tightbox.nn.detector import Predictions, Targets
 from tightbox.nn.grid import flatten_levels, grid_of
-from tightbox.nn.layers import in_float32, initialize, predictor
+from tightbox.nn.layers import convolve_at, in_float32, initialize, predictor
 from tightbox.nn.localizers import Deltas
 from tightbox.nn.losses import normalizer
 from tightbox.nn.priors import PROPOSAL_ANCHORS
@@ -87,10 +87,7 @@ class ProposalHead(nn.Module):
         matches = MATCHER(grid, anchors, usable, targets)
         rows, matches = sample(matches, targets.uniform(len(anchors)), SAMPLES, SAMPLES // 2)
         # Only the sampled anchors have a loss, so the convolution is redone, with its gradient, on their windows alone.
-        window, exists = grid.neighbors(rows // PROPOSAL_ANCHORS.per_cell)
-        patches = take(flatten_levels(levels), window.flatten(1)).unflatten(1, window.shape[1:]) * exists[..., None]
-        weight = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
-        hidden = functional.linear(patches.flatten(2), weight, self.conv.bias).relu_()
+        hidden = convolve_at(self.conv, flatten_levels(levels), grid, rows // PROPOSAL_ANCHORS.per_cell).relu_()
 
         logits = in_float32(self.classify, hidden).gather(-1, rows[..., None] % PROPOSAL_ANCHORS.per_cell)[..., 0]
         entropy = functional.binary_cross_entropy_with_logits(logits, matches.quality, reduction="none")

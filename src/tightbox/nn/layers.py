@@ -5,7 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torchvision.ops import deform_conv2d
+
+from tightbox.nn.boxes import take
+from tightbox.nn.grid import Grid
 
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[object]:
@@ -79,6 +83,14 @@ def tower(
         initialize(conv, 0.16 / math.sqrt(channels))
         blocks.append(ConvBlock(conv, norm))
     return blocks
+
+
+def convolve_at(conv: nn.Conv2d, features: Tensor, grid: Grid, cells: Tensor) -> Tensor:
+    """A 3x3 convolution's [B, Q, outputs] at only [B, Q] cells of a pyramid's [B, N, C] features."""
+    window, exists = grid.neighbors(cells)
+    patches = take(features, window.flatten(1)) * exists.flatten(1)[..., None]
+    weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
+    return functional.linear(patches.reshape(cells.shape[0], -1, weight.shape[1]), weight, conv.bias)
 
 
 def in_float32(layer: nn.Module, features: Tensor) -> Tensor:

@@ -30,6 +30,8 @@ class RegionPool:
         return pool(flat, owners, suited.clamp(0, len(self.strides) - 1).long()).unflatten(0, (images, count))
 
     def _by_operator(self, boxes: Tensor, owners: Tensor, suited: Tensor) -> Tensor:
+        if boxes.is_cuda:
+            return self._from_every_level(boxes, owners, suited)
         rows = torch.cat([owners[:, None], boxes], 1)
         chosen = [torch.nonzero(suited == index)[:, 0] for index in range(len(self.strides))]
         parts = [
@@ -37,6 +39,14 @@ class RegionPool:
             for level, stride, some in zip(self.levels, self.strides, chosen, strict=True)
         ]
         return torch.cat(parts).index_select(0, torch.cat(chosen).argsort())
+
+    def _from_every_level(self, boxes: Tensor, owners: Tensor, suited: Tensor) -> Tensor:
+        """Sorting boxes by level would stall a GPU. On levels that do not suit it, a box is empty and pools zero."""
+        parts = []
+        for index, (level, stride) in enumerate(zip(self.levels, self.strides, strict=True)):
+            rows = torch.cat([owners[:, None], boxes * (suited == index)[:, None]], 1)
+            parts.append(roi_align(level, rows, self.size, 1 / stride, aligned=True))
+        return sum(parts[1:], parts[0])
 
     @cached_property
     def _cells(self) -> Tensor:
