@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tightbox.quick_imports import collector_paused
+
 if TYPE_CHECKING:
     from tightbox.api import evaluate as evaluate
     from tightbox.api import load as load
@@ -44,7 +46,8 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("tightbox")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'tightbox' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    with collector_paused():
+        return getattr(import_module(_EXPORTS[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from tightbox.inference.frames import check_stride
 from tightbox.inference.model import CPU_BATCH_PIXELS, GPU_BATCH_PIXELS
 from tightbox.inference.sources import find_sources
 from tightbox.model_file import locate, read_spec
+from tightbox.quick_imports import collector_paused
 
 AnyPath = str | os.PathLike[str]
 
@@ -28,9 +29,10 @@ def load(source: AnyPath | None = None, *, device: str | None = None) -> Model:
     path = locate(source)
     read_spec(path)  # refuse a wrong file before the seconds that importing torch takes
 
-    from tightbox.models.backend import TorchBackend
-    from tightbox.models.devices import choose_device
-    from tightbox.models.saving import load_network
+    with collector_paused():
+        from tightbox.models.backend import TorchBackend
+        from tightbox.models.devices import choose_device
+        from tightbox.models.saving import load_network
 
     chosen = choose_device(device)
     network, spec = load_network(path)

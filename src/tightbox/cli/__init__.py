@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -48,6 +50,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. What the user can mend ends it with one message and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # class names survive a redirect under any locale
+    atexit.register(gc.freeze)  # or Python spends most of a second on taking torch's modules apart
     logger, handler = logging.getLogger("tightbox"), NoticeHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
