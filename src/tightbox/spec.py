@@ -32,9 +32,14 @@ class ModelSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     category_ids: tuple[int, ...]  # the dataset's own id for each class
     preprocessing: Preprocessing
     threshold: float = DEFAULT_THRESHOLD
+    class_thresholds: tuple[float, ...] | None = None  # one for each name; they take the place of `threshold`
     tile: int | None = None  # side of a tile in the image's own pixels, for a model trained on tiles
     hold_out_group: str | None = None  # the `--group` by which training cut its hold-out
     mirrored: bool = True  # whether it learnt from mirror images too; if not, `tta` shows it none
+
+    def __post_init__(self) -> None:
+        if self.class_thresholds is not None and len(self.class_thresholds) != len(self.names):
+            raise ValueError(f"{len(self.class_thresholds)} thresholds for {len(self.names)} classes")
 
 
 def default_preprocessing(name: str) -> Preprocessing:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tightbox.detections import Detections
 from tightbox.errors import TightboxError
 from tightbox.inference.multiscale import multiscale_views, vote
@@ -13,10 +15,17 @@ from tightbox.spec import ModelSpec
 SMALLEST_TILE = 32
 
 
+def above_threshold(found: Detections, spec: ModelSpec, threshold: float | None) -> Detections:
+    """Those that reach `threshold`, or without one the model's own, which may differ by class."""
+    if threshold is None and spec.class_thresholds:
+        return found[found.scores >= np.array(spec.class_thresholds, np.float32)[found.labels]]
+    return found[found.scores >= (spec.threshold if threshold is None else threshold)]
+
+
 @dataclass(frozen=True)
 class Plan:
     spec: ModelSpec
-    threshold: float
+    threshold: float | None  # None is the model's own
     tile: int | None
     tta: bool
 
@@ -35,14 +44,15 @@ class Plan:
             raise TightboxError(f"A tile of {tile} pixels is too small. Give at least {SMALLEST_TILE}.")
         else:
             side = tile
-        return cls(spec, spec.threshold if threshold is None else threshold, side, tta)
+        return cls(spec, threshold, side, tta)
 
     @property
     def score_floor(self) -> float:
         """The lowest score that can change the result, so that a threshold only ever filters final scores."""
         if self.tta:
             return 0.0
-        return self.threshold * SCORE_REACH if self.tile else self.threshold
+        lowest = min(self.spec.class_thresholds or [self.spec.threshold]) if self.threshold is None else self.threshold
+        return lowest * SCORE_REACH if self.tile else lowest
 
     def views(self, height: int, width: int) -> list[list[View]]:
         """The views of each window: the tiles, if there are any, and then the whole image."""
@@ -64,4 +74,4 @@ class Plan:
         *by_tile, merged = [vote(found[i : i + count]) if self.tta else found[i] for i in range(0, len(found), count)]
         if by_tile:
             merged = merge_tiles(by_tile, [of_window[0].window for of_window in views[:-1]], merged)
-        return merged[merged.scores >= self.threshold]
+        return above_threshold(merged, self.spec, self.threshold)
