@@ -65,11 +65,11 @@ def _font(letters: frozenset[str], size: int) -> ImageFont.FreeTypeFont | ImageF
     """Pillow's own font for ASCII; otherwise the installed font that lacks the fewest of `letters`."""
     if not letters:
         return ImageFont.load_default(size)
-    return ImageFont.truetype(_font_file(letters), size)
+    return ImageFont.truetype(font_file(letters), size)
 
 
 @lru_cache(maxsize=256)
-def _font_file(letters: frozenset[str]) -> str:
+def font_file(letters: frozenset[str]) -> str:
     from matplotlib import font_manager, ft2font
 
     upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
