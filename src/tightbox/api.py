@@ -4,29 +4,35 @@ import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from tightbox.datasets import Dataset, evaluation_split, read_dataset
 from tightbox.errors import TightboxError
-from tightbox.evaluation import Metrics, evaluate_file, evaluate_model
+from tightbox.evaluation import Goal, Metrics, Outcome, choose_thresholds, score_file, score_model
+from tightbox.evaluation.operating_point import editable_model
 from tightbox.evaluation.results import read_results
 from tightbox.inference import Model
 from tightbox.inference.drawings import without_drawings
+from tightbox.inference.exports.backend import load_export
 from tightbox.inference.files import Progress, Report, check_format_fits, choose_format, predict_files
 from tightbox.inference.frames import check_stride
 from tightbox.inference.model import CPU_BATCH_PIXELS, GPU_BATCH_PIXELS
 from tightbox.inference.sources import find_sources
-from tightbox.model_file import locate, read_spec
+from tightbox.model_file import is_export, locate, read_spec
 from tightbox.quick_imports import collector_paused
 
 AnyPath = str | os.PathLike[str]
 
 
 def load(source: AnyPath | None = None, *, device: str | None = None) -> Model:
-    """Load a model file, a run's folder or a bundled model by name; with no argument, the default bundled model.
+    """Load a model file, an export, a run's folder or a bundled model by name; by default, the bundled `tight-s`.
 
+    `hf://user/repo[@revision][/file]` names one on the Hugging Face Hub.
     `device` is `cpu`, `cuda`, `cuda:1`, `mps` or the like; by default, the best one at hand.
     """
     path = locate(source)
+    if is_export(path):
+        return load_export(path, device)
     read_spec(path)  # refuse a wrong file before the seconds that importing torch takes
 
     with collector_paused():
@@ -87,6 +93,12 @@ def evaluate(
     data: Dataset | AnyPath,
     *,
     split: str | None = None,
+    report: AnyPath | None = None,
+    recall: float | None = None,
+    precision: float | None = None,
+    threshold: float | Literal["model"] | None = None,
+    by_class: bool = False,
+    save_thresholds: bool = False,
     group: str | None = None,
     tile: bool | int | None = None,
     tta: bool = False,
@@ -103,36 +115,68 @@ def evaluate(
     `split` is by default the one that training validates on. `group` cuts a hold-out, by default as the model's was.
     `max_detections` fixes how many detections of a class are scored in an image. `save_results` keeps a model's
     detections as COCO results. `format`, `images` and `voc_origin` are those of `read_dataset`.
+
+    Side errors and false alarms are measured at the threshold with the best F1, or at one chosen for a required
+    `recall` or `precision` (0 to 1), or at a given `threshold`; "model" is the model's own. `by_class` chooses one
+    for each class, and `save_thresholds` writes them into the model's file. `report` is an HTML file to write.
     """
+    goal, page = Goal(recall, precision, threshold, by_class), _path(report)
+    results = _results_file(model, needs_model=bool(tile or tta or save_results or threshold == "model"))
+    model_file = _file_for_thresholds(model) if save_thresholds else None
+    if page:
+        from tightbox.pages import check_page_path
+
+        check_page_path(page)
+    read = partial(read_dataset, format=format, images=images, voc_origin=voc_origin)
+    dataset = data if isinstance(data, Dataset) else _read_to_score(partial(read, data), split)
+    loaded = None
+    if results:
+        split, samples = evaluation_split(
+            dataset, split, group=group, covered=lambda whole: read_results(results, dataset, whole).images
+        )
+        scored = score_file(results, dataset, samples, max_detections)
+    else:
+        loaded = model if isinstance(model, Model) else load(model, device=device)
+        # A hold-out cut by another grouping than training's would hold images that the model has learnt.
+        split, samples = evaluation_split(dataset, split, group=group or loaded.spec.hold_out_group)
+        scored = score_model(
+            loaded,
+            dataset,
+            samples,
+            tile=tile,
+            tta=tta,
+            max_detections=max_detections,
+            save_results=_path(save_results),
+            progress=progress,
+        )
+    outcome = Outcome.at(scored, choose_thresholds(scored, goal, loaded.spec if loaded else None))
+    if page:
+        from tightbox.evaluation.report import Subject, write_report
+        from tightbox.explaining import study_buckets
+
+        study = study_buckets(loaded, samples, tile, progress) if loaded else None
+        write_report(page, outcome, Subject.of(model, loaded, data, split, tile, tta), study)
+    if model_file:
+        outcome.thresholds.save(model_file)
+    return outcome.metrics()
+
+
+def _results_file(model: Model | AnyPath, needs_model: bool) -> Path | None:
     results = None if isinstance(model, Model) or Path(model).suffix.lower() != ".json" else _path(model)
     if results and not results.is_file():
         raise TightboxError(f"There is no results file at {results}. Check the path.")
-    if results and (tile or tta or save_results):
-        raise TightboxError(f"{results} holds results. Tiling, multi-scale testing and saving results need a model.")
-    if isinstance(data, Dataset):
-        dataset = data
-    else:
-        dataset = _read_to_score(
-            partial(read_dataset, data, format=format, images=images, voc_origin=voc_origin), split
+    if results and needs_model:
+        raise TightboxError(
+            f"{results} holds results. "
+            "Tiling, multi-scale testing, saving results and a model's own thresholds need a model."
         )
-    if results:
-        _, samples = evaluation_split(
-            dataset, split, group=group, covered=lambda whole: read_results(results, dataset, whole).images
-        )
-        return evaluate_file(results, dataset, samples, max_detections)
-    model = model if isinstance(model, Model) else load(model, device=device)
-    # A hold-out cut by another grouping than training's would hold images that the model has learnt.
-    _, samples = evaluation_split(dataset, split, group=group or model.spec.hold_out_group)
-    return evaluate_model(
-        model,
-        dataset,
-        samples,
-        tile=tile,
-        tta=tta,
-        max_detections=max_detections,
-        save_results=_path(save_results),
-        progress=progress,
-    )
+    return results
+
+
+def _file_for_thresholds(model: Model | AnyPath) -> Path:
+    if isinstance(model, Model):
+        raise TightboxError("A loaded model has no file. Give its path, or call metrics.thresholds.save(path).")
+    return editable_model(model)
 
 
 def _read_to_score(read: Callable[..., Dataset], split: str | None) -> Dataset:

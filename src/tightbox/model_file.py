@@ -7,12 +7,14 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 
 from tightbox.errors import TightboxError
+from tightbox.model_hub import download, is_on_hub
 from tightbox.spec import FORMAT_VERSION, ModelSpec
 
 METADATA_KEY = "tightbox"
 RUN_MODEL = "model.safetensors"
 DEFAULT_MODEL = "tight-s"
 BUNDLED_NAMES = ("tight-n", "tight-s")
+EXPORT_SUFFIXES = (".onnx", ".xml")
 WEIGHTS_FOLDER = Path(__file__).parent / "weights"
 
 _CHECKPOINT_SUFFIXES = {".pth", ".pt", ".ckpt"}
@@ -24,9 +26,11 @@ class _Versioned(msgspec.Struct):
 
 
 def locate(source: str | os.PathLike[str] | None = None) -> Path:
-    """The model file that a path, a run's folder or a bundled model's name stands for; None is the default model."""
+    """The file that a path, a run's folder, a bundled name or an `hf://` address stands for; None is the default."""
     if source is None:
         return _bundled(DEFAULT_MODEL)
+    if is_on_hub(os.fspath(source)):
+        return download(os.fspath(source), RUN_MODEL)
     path = Path(source).expanduser()
     if path.is_file():
         return path
@@ -40,6 +44,10 @@ def locate(source: str | os.PathLike[str] | None = None) -> Path:
         f"There is no model at {path}. Name a model file, a folder that `tightbox train` wrote, "
         f"or a bundled model ({', '.join(BUNDLED_NAMES)})."
     )
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() in EXPORT_SUFFIXES
 
 
 def _bundled(name: str) -> Path:
@@ -62,7 +70,7 @@ def decode_spec(metadata: dict[str, str], path: str | os.PathLike[str]) -> Model
     if METADATA_KEY not in metadata:
         raise TightboxError(
             f"{path} holds weights but is not a tightbox model: it has no description of the network. "
-            "Use a file written by `tightbox train` or `tightbox import`."
+            "Use a file written by `tightbox train`, `import` or `export`."
         )
     text = metadata[METADATA_KEY]
     try:
@@ -82,15 +90,19 @@ def decode_spec(metadata: dict[str, str], path: str | os.PathLike[str]) -> Model
 def read_spec(path: str | os.PathLike[str]) -> ModelSpec:
     """The spec of a safetensors model file. Only the header is read."""
     path = Path(path)
+    if is_export(path):
+        raise TightboxError(
+            f"{path} is an export, which can only be run. Name the .safetensors model that it was exported from."
+        )
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
     except (SafetensorError, OSError) as error:
-        raise TightboxError(_why_unreadable(path)) from error
+        raise TightboxError(why_unreadable(path)) from error
     return decode_spec(metadata, path)
 
 
-def _why_unreadable(path: Path) -> str:
+def why_unreadable(path: Path) -> str:
     if not path.is_file():
         return f"There is no model file at {path}. Check the path."
     if path.suffix.lower() in _CHECKPOINT_SUFFIXES:
@@ -102,6 +114,10 @@ def _why_unreadable(path: Path) -> str:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):
         return f"{path} is a Git LFS pointer, not the model itself. Fetch the model with `git lfs pull`."
+    if is_export(path):
+        return f"{path} is cut short, damaged or no model at all. Copy or export it again."
+    if path.suffix.lower() == ".bin" and path.with_suffix(".xml").is_file():
+        return f"{path} holds only the weights of an OpenVINO export. Name {path.with_suffix('.xml')}."
     if not start or start[_HEADER_LENGTH_BYTES:].startswith(b'{"'):
         return f"{path} is cut short or damaged. Copy or download it again."
     return f"{path} is not a model file. Name the {RUN_MODEL} that `tightbox train` wrote."

@@ -1,0 +1,1 @@
+"""Running ONNX and OpenVINO exports, without torch."""

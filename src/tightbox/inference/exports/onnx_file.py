@@ -1,0 +1,80 @@
+"""An `.onnx` export on ONNX Runtime."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tightbox.errors import TightboxError
+from tightbox.inference.exports.parts import Part, Session
+from tightbox.inference.exports.runtimes import require, thread_count
+from tightbox.model_file import decode_spec, why_unreadable
+
+_ONLY_FATAL = 4  # errors are raised as well as logged
+
+
+class OnnxFile:
+    def __init__(self, path: Path, device: str | None) -> None:
+        self.path = path
+        self.providers = _providers(device)
+        self.on_cpu = len(self.providers) == 1
+        try:
+            self.model = require("onnx").load_model_from_string(path.read_bytes())
+        except require("google.protobuf.message").DecodeError as error:
+            raise TightboxError(why_unreadable(path)) from error
+        if not self.model.graph.node or not self.model.opset_import:
+            raise TightboxError(why_unreadable(path))
+        self.spec = decode_spec({entry.key: entry.value for entry in self.model.metadata_props}, path)
+
+    def compile(self, part: Part) -> Session:
+        try:
+            return start_session(cut(self.model, part), part, self.providers)
+        except Exception as error:  # ONNX Runtime's errors share no type
+            raise TightboxError(
+                f"ONNX Runtime can't run {self.path} ({error}). If the file was changed after export, "
+                "export the model again; otherwise upgrade ONNX Runtime."
+            ) from error
+
+
+def start_session(model: Any, part: Part, providers: list[Any] | None = None) -> Session:
+    runtime = require("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = thread_count(), _ONLY_FATAL
+    # Between runs the cores are needed for decoding and resizing.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = runtime.InferenceSession(model.SerializeToString(), options, providers or _providers("cpu"))
+    names = [port.name for port in part.inputs]
+    return lambda inputs: session.run(part.outputs, dict(zip(names, inputs, strict=True)))
+
+
+def cut(model: Any, part: Part) -> Any:
+    """The nodes between the part's inputs and outputs, as a model.
+
+    `onnx.utils.Extractor` would first need shape inference, which takes longer than all the rest of loading.
+    """
+    helper = require("onnx.helper")
+    given, needed, nodes = {port.name for port in part.inputs}, set(part.outputs), []
+    for node in reversed(model.graph.node):
+        if not needed.isdisjoint(node.output) and given.isdisjoint(node.output):
+            nodes.append(node)
+            needed.update(node.input)
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        for name, dtype, shape in part.inputs
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in part.outputs]
+    weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
+    graph = helper.make_graph(nodes[::-1], model.graph.name, inputs, outputs, weights)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def _providers(device: str | None) -> list[Any]:
+    cpu, cuda = "CPUExecutionProvider", "CUDAExecutionProvider"
+    has_cuda = cuda in require("onnxruntime").get_available_providers()
+    if device == "cpu" or (device is None and not has_cuda):
+        return [cpu]
+    kind, _, index = (device or "cuda").partition(":")
+    if not has_cuda or kind != "cuda" or not (index or "0").isdecimal():
+        choices = "cpu, cuda" if has_cuda else "cpu. For cuda, install onnxruntime-gpu in place of onnxruntime"
+        raise TightboxError(f"This ONNX Runtime has no device {device!r}. Choose from: {choices}.")
+    return [(cuda, {"device_id": int(index or 0), "use_tf32": 0}), cpu]
