@@ -69,6 +69,7 @@ def test_coco_from_home_made_scripts(read):
     ("annotations", "cause"),
     [
         ([{"category_id": 3}], "category_id 3"),
+        ([{"category_id": "cat"}], r'annotations\[0\].category_id is not a whole number. Number the "categories"'),
         ([{"bbox": [1, 2, 3]}], "3 numbers"),
         ([{"bbox": [0.1, 0.2, 0.3, 0.4]}], "fractions"),
         ([{"bbox": [100 + x, 60, 190, 95]} for x in range(5)], "x1, y1, x2, y2"),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain, repeat
@@ -18,6 +19,7 @@ from tightbox.datasets.shapes import NO_BOX, Box, points_extent
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _BACKGROUND = ("background", "_background_", "__background__")
+_CATEGORY_ID_PLACE = re.compile(r"`\$\.(categories\[\d+\]\.id|annotations\[\d+\]\.category_id)`")
 
 Id = int | float | str
 CategoryId = Annotated[int, Meta(ge=-(2**62), le=2**62)]
@@ -72,7 +74,7 @@ def read(draft: Draft, files: list[str]) -> None:
 
 
 def _read_file(draft: Draft, path: str, labels: dict[tuple[str, int], int]) -> None:
-    content = read_json(path, _File)
+    content = _read_content(path)
     if (annotations := content.annotations) is None:
         draft.notice("file passed over", path, 'has no "annotations"')
         return
@@ -100,6 +102,19 @@ def _read_file(draft: Draft, path: str, labels: dict[tuple[str, int], int]) -> N
     with np.errstate(all="ignore"):
         rows.boxes[:, 2:] += rows.boxes[:, :2]
     draft.add_rows(rows)
+
+
+def _read_content(path: str) -> _File:
+    try:
+        return read_json(path, _File)
+    except LabelError as error:
+        if not (place := _CATEGORY_ID_PLACE.search(error.cause)):
+            raise
+        raise LabelError(
+            path,
+            f'the category id at {place[1]} is not a whole number. Number the "categories" 1, 2, 3..., use those '
+            'numbers as each annotation\'s "category_id", and keep the words in each category\'s "name".',
+        ) from error
 
 
 def _add_classes(
