@@ -59,7 +59,7 @@ class Bridge(nn.Module):
     def forward(self, queries: Tensor, query_xy: Tensor, keys: Tensor, key_xy: Tensor, unit: Tensor | float) -> Tensor:
         """Enrich [B, Q, C] queries at [B, T, Q, 2] from [B, T, K, C] keys at [B, T, K, 2].
 
-        `unit` is the geometry's unit of length in pixels, a number or broadcastable to [B, T, Q, K, 2].
+        `unit` is the geometry's unit of length in pixels, a number or five axes that broadcast to [B, T, Q, K, 2].
         """
         return torch.relu(queries + self.gather(queries, query_xy, keys, key_xy, unit))
 
@@ -75,7 +75,7 @@ class Bridge(nn.Module):
         """What is to be added to the queries. `allowed`, broadcastable to [B, T, Q, K], marks the keys to use."""
         terms = None if allowed is None else (~allowed * SHUT_OUT)[:, :, None]
         if self.geometry is not None:
-            displacements = (key_xy[:, :, None] - query_xy[:, :, :, None]) / unit
+            displacements = _displacements(query_xy, key_xy, unit)
             placed = self.geometry(displacements.flatten(0, 1)).unflatten(0, displacements.shape[:2])
             terms = placed if terms is None else placed + terms
         first, *rest = (
@@ -83,6 +83,12 @@ class Bridge(nn.Module):
             for kind, attend in enumerate(self.attentions)
         )
         return sum(rest, first)
+
+
+def _displacements(query_xy: Tensor, key_xy: Tensor, unit: Tensor | float) -> Tensor:
+    """From each query to each key, as [B, T, Q, K, 2]. A trailing axis of two would defeat the CPU's vector units."""
+    apart = key_xy.mT[..., None, :] - query_xy.mT[..., None]
+    return (apart / (unit.permute(0, 1, 4, 2, 3) if isinstance(unit, Tensor) else unit)).permute(0, 1, 3, 4, 2)
 
 
 class KeySet(NamedTuple):

@@ -10,7 +10,7 @@ from tightbox.bvr.geometry import SharedMap
 from tightbox.bvr.keys import select_keys
 from tightbox.bvr.points import POINT_TYPES, Points, box_points
 from tightbox.nn.boxes import extents, take
-from tightbox.nn.grid import Grid, flatten_levels
+from tightbox.nn.grid import Grid
 from tightbox.nn.losses import RARE_LOGIT
 
 HEADS = 4
@@ -38,9 +38,9 @@ class CandidateEnricher(nn.Module):
                 nn.init.zeros_(attention.output.weight)  # starts as the plain head
 
     def points(self, levels: Sequence[Tensor]) -> Points:
-        outputs = flatten_levels([self.point_head(level) for level in levels]).float()
-        outputs = outputs.unflatten(-1, (POINT_TYPES, 3)).transpose(1, 2)
-        return Points(outputs[..., :1], outputs[..., 1:])
+        outputs = torch.cat([self.point_head(level).flatten(2) for level in levels], 2).float()
+        outputs = outputs.unflatten(1, (POINT_TYPES, 3))
+        return Points(outputs[:, :, 0, :, None], outputs[:, :, 1:].mT)
 
     def forward(
         self, features: tuple[Tensor, Tensor], points: Points, grid: Grid, usable: Tensor, cells: Tensor, boxes: Tensor

@@ -71,10 +71,12 @@ class SharedMap(nn.Module):
     def forward(self, displacements: Tensor) -> Tensor:
         """Map [B, Q, K, 2] displacements, in nodes, to the [B, heads, Q, K] term that is added before the softmax."""
         with without_autocast(displacements):
-            values = self.values().expand(len(displacements), -1, -1, -1)
+            values = self.values().expand(displacements.shape[0], -1, -1, -1)
             # Without aligned corners this stretches by (size + 1) / size, as the release's checkpoints expect.
             points = displacements * (2 / self.size)
-            found = functional.grid_sample(values, points, padding_mode="border", align_corners=False)
+            # The same as padding_mode="border", at which ONNX Runtime is five times slower.
+            outermost = self.size / (self.size + 1)
+            found = functional.grid_sample(values, points.clamp(-outermost, outermost), align_corners=False)
             return as_log_weight(found) if self.log else found
 
 

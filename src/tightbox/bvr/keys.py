@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from tightbox.bvr.points import Points
 from tightbox.nn.grid import Grid
+from tightbox.nn.tracing import at_most
 
 # Scaled down, not zeroed: a small image has fewer peaks than keys, and each device breaks ties its own way.
 DEMOTION = 1e-12
@@ -30,12 +31,12 @@ def select_keys(points: Points, grid: Grid, usable: Tensor, count: int, per_leve
         maps = level.transpose(1, 2).reshape(images, rows, columns, types * classes).permute(0, 3, 1, 2)
         peaks = torch.where(functional.max_pool2d(maps, 3, stride=1, padding=1) == maps, maps, maps * DEMOTION)
         peaks = peaks.reshape(images, types, classes * rows * columns)
-        score, index = peaks.topk(min(per_level or count, rows * columns))
+        score, index = peaks.topk(at_most(per_level or count, rows * columns))
         scores.append(score)
         indices.append(index % (rows * columns) + start)
         start += rows * columns
     candidates = torch.cat(scores, -1)
-    score, best = candidates.topk(min(count, candidates.shape[-1]))
+    score, best = candidates.topk(at_most(count, candidates.shape[-1]))
     cells = torch.cat(indices, -1).gather(-1, best)
     offsets = points.offsets.gather(2, cells[..., None].expand(-1, -1, -1, 2))
     return Keys(cells, score, grid.centers[cells] + offsets * grid.strides[cells])

@@ -19,6 +19,7 @@ from tightbox.nn.losses import RARE_LOGIT, normalizer, one_class_each
 from tightbox.nn.matchers import Matches, TaskAlignedMatcher
 from tightbox.nn.narrow_pyramid import NarrowPyramid, spatial_conv
 from tightbox.nn.suppression import suppress
+from tightbox.nn.tracing import at_most, lowest_useful_score
 from tightbox.nn.voting import vote
 from tightbox.sabl.buckets import Buckets
 from tightbox.sabl.refiner import LEAST_SIDE, Refiner
@@ -89,10 +90,10 @@ class TightDetector(Detector):
         usable = grid.within(sizes)
         box_levels = [self.box_tower(level) for level in pyramid]
         features = flatten_levels([self.class_tower(level) for level in pyramid]), flatten_levels(box_levels)
-        everywhere = self._guess(features, around(grid.centers, 2 * grid.strides).expand(len(images), -1, -1))
+        everywhere = self._guess(features, around(grid.centers, 2 * grid.strides).expand(images.shape[0], -1, -1))
 
         promise = everywhere.logits.detach().amax(-1).masked_fill(~usable, -torch.inf)
-        cells = promise.topk(min(self.shape.candidates, promise.shape[1])).indices
+        cells = promise.topk(at_most(self.shape.candidates, promise.shape[1])).indices
         candidates = Guesses(*(take(field, cells) for field in everywhere))
         points = None
         if self.enricher is not None:
@@ -111,11 +112,10 @@ class TightDetector(Detector):
         shape, scene = self.shape, self.look(images, sizes)
         boxes = clip(scene.candidates.boxes, sizes)
         chances = scene.candidates.logits.sigmoid() * scene.usable.gather(1, scene.cells)[..., None]
-        _, cells, classes = chances.shape
-        scores, pairs = chances.flatten(1).topk(cells * min(classes, CLASSES_PER_CELL))
+        cells, classes = chances.shape[1], self.classify.out_features
+        scores, pairs = chances.flatten(1).topk(cells * min(classes, CLASSES_PER_CELL), sorted=False)
         found = Predictions(take(boxes, pairs // classes), scores, pairs % classes)
-        # Rescoring only lowers a score, so a box under the threshold now need not be refined.
-        found = suppress(found, max(shape.score_floor, threshold * 0.999), shape.nms_iou, shape.max_detections)
+        found = suppress(found, lowest_useful_score(shape.score_floor, threshold), shape.nms_iou, shape.max_detections)
         found = vote(found, boxes, chances, shape.nms_iou)
         if self.refiner is not None and found.scores.numel():
             tightened, confidence = self.refiner(scene.fine, scene.coarse, found.boxes)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tightbox.nn.tracing import is_tracing
+
 
 class Grid(NamedTuple):
     shapes: tuple[tuple[int, int], ...]  # each level's rows and columns
@@ -41,7 +43,7 @@ class Grid(NamedTuple):
 
 def grid_of(levels: Sequence[Tensor], strides: Sequence[int]) -> Grid:
     shapes = tuple((level.shape[-2], level.shape[-1]) for level in levels)
-    return _grid(shapes, tuple(strides), levels[0].device)
+    return (_grid.__wrapped__ if is_tracing() else _grid)(shapes, tuple(strides), levels[0].device)
 
 
 @lru_cache(maxsize=32)
@@ -49,10 +51,10 @@ def grid_of(levels: Sequence[Tensor], strides: Sequence[int]) -> Grid:
 def _grid(shapes: tuple[tuple[int, int], ...], strides: tuple[int, ...], device: torch.device) -> Grid:
     cells = []
     for (rows, columns), stride in zip(shapes, strides, strict=True):
-        y, x = torch.meshgrid(torch.arange(rows) + 0.5, torch.arange(columns) + 0.5, indexing="ij")
-        constants = torch.tensor([1, columns - 0.5, rows - 0.5]).expand(rows * columns, 3)
-        cells.append(torch.cat([x.reshape(-1, 1), y.reshape(-1, 1), constants], 1) * stride)
-    centers, cell_strides, last = (part.contiguous() for part in torch.cat(cells).to(device).split([2, 1, 2], 1))
+        x, y = (torch.arange(columns) + 0.5) * stride, (torch.arange(rows)[:, None] + 0.5) * stride
+        planes = (x, y, torch.tensor(float(stride)), x[-1], y[-1])
+        cells.append(torch.stack([plane.expand(rows, columns) for plane in planes]).reshape(5, -1))
+    centers, cell_strides, last = (part.T.contiguous() for part in torch.cat(cells, 1).to(device).split([2, 1, 2]))
     return Grid(shapes, centers, cell_strides, last)
 
 

@@ -5,17 +5,40 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import batched_nms
 
-from tightbox.nn.boxes import extents
+from tightbox.nn.boxes import extents, take
 from tightbox.nn.detector import Predictions
+from tightbox.nn.tracing import is_tracing
 
 
 def suppress(candidates: Predictions, floor: float, overlap: float, limit: int) -> Predictions:
     """Drop empty boxes and scores up to `floor`, run NMS by class, and keep each image's best `limit`."""
+    boxes, scores, labels = candidates
+    scores = scores * ((scores > floor) & (extents(boxes).amin(-1) > 0))
+    if is_tracing():
+        # A trace cannot loop over the images. It keeps at least one row, since runtimes fail on empty batches.
+        scores = torch.ops.tightbox.surviving_scores(boxes, scores, labels, overlap, limit)
+        scores, rows = scores.topk((scores > 0).sum(1).max().clamp(min=1))  # type: ignore[arg-type]
+        return Predictions(take(boxes, rows) * (scores > 0)[..., None], scores, labels.gather(1, rows))
+    kept = [_survivors(*image, overlap, limit) for image in zip(boxes, scores, labels, strict=True)]
+    fields = ([image[rows] for image, rows in zip(field, kept, strict=True)] for field in candidates)
+    return Predictions(*(pad_sequence(field, batch_first=True) for field in fields))
 
-    def survivors(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        rows = torch.nonzero((scores > floor) & (extents(boxes) > 0).all(-1))[:, 0]
-        rows = rows[batched_nms(boxes[rows], scores[rows], labels[rows], overlap)[:limit]]
-        return boxes[rows], scores[rows], labels[rows]
 
-    kept = [survivors(*image) for image in zip(*candidates, strict=True)]
-    return Predictions(*(pad_sequence(list(field), batch_first=True) for field in zip(*kept, strict=True)))
+def _survivors(boxes: Tensor, scores: Tensor, labels: Tensor, overlap: float, limit: int) -> Tensor:
+    rows = torch.nonzero(scores > 0)[:, 0]
+    return rows[batched_nms(boxes[rows], scores[rows], labels[rows], overlap)[:limit]]
+
+
+def _surviving_scores(boxes: Tensor, scores: Tensor, labels: Tensor, overlap: float, limit: int) -> Tensor:
+    """The [B, N] scores, with zero for the suppressed. As an operator, it is one node for an exporter to translate."""
+    surviving = torch.zeros_like(scores)
+    for image in range(len(scores)):
+        rows = _survivors(boxes[image], scores[image], labels[image], overlap, limit)
+        surviving[image, rows] = scores[image, rows]
+    return surviving
+
+
+torch.library.define(
+    "tightbox::surviving_scores", "(Tensor boxes, Tensor scores, Tensor labels, float overlap, int limit) -> Tensor"
+)
+torch.library.impl("tightbox::surviving_scores", "default", _surviving_scores)
