@@ -20,9 +20,7 @@ Tile = Annotated[
 TileSize = Annotated[
     int | None, typer.Option(metavar="PX", help="Tile with this side, in the image's pixels. Default: the model's own.")
 ]
-Tta = Annotated[
-    bool, typer.Option("--tta", help="Also look at 12 other scales and at mirror images, and let the boxes vote. Slow.")
-]
+Tta = Annotated[bool, typer.Option("--tta", help="Also look at other scales and mirror images, and merge. Slower.")]
 
 
 def tiling(tile: bool | None, tile_size: int | None) -> bool | int | None:

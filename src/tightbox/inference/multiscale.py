@@ -1,14 +1,19 @@
-"""Multi-scale, flipped testing with soft box voting, with the settings of ATSS that RelationNet++ follows."""
+"""Multi-scale, flipped testing.
 
-from collections.abc import Sequence
+The papers' models follow ATSS, as RelationNet++ does: 13 scales and soft box voting. A `tight` model learns from a
+narrow range of zoom and is confidently wrong outside it, so it sees three scales, which must agree.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from tightbox.architectures import TightArchitecture
 from tightbox.detections import Detections
 from tightbox.inference.overlap import iou
 from tightbox.inference.views import View, Window, input_size
-from tightbox.spec import Preprocessing
+from tightbox.spec import ModelSpec, Preprocessing
 
 # For a model whose own short side is 800: each short side tested, and the range of sqrt(area) kept at it.
 _REFERENCE_SIDE = 800
@@ -26,23 +31,68 @@ _VOTE_IOU = 0.66
 _MEMBER_FLOOR = 0.05
 _KEPT_BOXES = 1000
 
+_TIGHT_SCALES = (0.8, 1.0, 1.25)
+_AGREEMENT_IOU = 0.6
 
-def multiscale_views(window: Window, preprocessing: Preprocessing, tile: int | None) -> list[View]:
-    """The window at each scale, plain and mirrored. Scales and ranges are in proportion to the model's size."""
+
+def multiscale_views(window: Window, spec: ModelSpec, tile: int | None) -> list[View]:
+    """The window at each scale, and mirrored too if the model has learnt from mirror images."""
+    scales = _tight_scales if isinstance(spec.architecture, TightArchitecture) else _published_scales
+    return [
+        View(window, input_size(window, scaled, tile), flipped, kept_sizes)
+        for scaled, kept_sizes in scales(spec.preprocessing)
+        for flipped in ((False, True) if spec.mirrored else (False,))
+    ]
+
+
+def merge_views(by_view: Sequence[Detections], spec: ModelSpec) -> Detections:
+    """One result from the detections in each of `multiscale_views`."""
+    return average(by_view) if isinstance(spec.architecture, TightArchitecture) else vote(by_view)
+
+
+def _tight_scales(preprocessing: Preprocessing) -> Iterator[tuple[Preprocessing, tuple[float, float]]]:
+    long_side, short_side = preprocessing.long_side, preprocessing.short_side
+    for scale in _TIGHT_SCALES:
+        sides = {"long_side": round(long_side * scale), "short_side": short_side and round(short_side * scale)}
+        yield replace(preprocessing, **sides), (0, np.inf)
+
+
+def _published_scales(preprocessing: Preprocessing) -> Iterator[tuple[Preprocessing, tuple[float, float]]]:
+    """Scales and ranges are in proportion to the model's size."""
     unit = (preprocessing.short_side or preprocessing.long_side * _USUAL_SHAPE) / _REFERENCE_SIDE
-    views = []
     for side, (smallest, largest) in _KEPT_SIZES.items():
         if preprocessing.short_side is None or side == _REFERENCE_SIDE:
             scaled = replace(preprocessing, long_side=round(preprocessing.long_side * side / _REFERENCE_SIDE))
         else:
             scaled = replace(preprocessing, long_side=round(_LONGEST_SIDE * unit), short_side=round(side * unit))
-        size = input_size(window, scaled, tile)
-        views += [View(window, size, flipped, (smallest * unit, largest * unit)) for flipped in (False, True)]
-    return views
+        yield scaled, (smallest * unit, largest * unit)
+
+
+def average(by_view: Sequence[Detections]) -> Detections:
+    """Each object gets the weighted mean of its boxes, one from each view, and its mean score over all the views.
+
+    A view that misses it counts as zero. The best score of any view would add up the false alarms of all of them.
+    """
+    found = Detections.concatenate(by_view)
+    order = np.argsort(-found.scores, kind="stable")
+    found, views = found[order], np.repeat(np.arange(len(by_view)), [len(part) for part in by_view])[order]
+    boxes, scores = found.boxes.copy(), np.zeros_like(found.scores)
+    waiting = np.ones(len(found), bool)
+    for best in range(len(found)):
+        if not waiting[best]:
+            continue
+        waiting[best] = False
+        rivals = np.flatnonzero(waiting & (found.labels == found.labels[best]) & (views != views[best]))
+        rivals = rivals[iou(found.boxes[best], found.boxes[rivals]) >= _AGREEMENT_IOU]
+        group = np.append(rivals[np.unique(views[rivals], return_index=True)[1]], best)
+        waiting[group] = False
+        weights = found.scores[group].astype(np.float64)
+        boxes[best], scores[best] = weights @ found.boxes[group] / weights.sum(), weights.sum() / len(by_view)
+    return Detections(boxes, scores, found.labels, found.names)[scores > 0].best_first()
 
 
 def vote(by_view: Sequence[Detections]) -> Detections:
-    """Merge the views' detections, class by class."""
+    """Soft box voting, class by class."""
     found = Detections.concatenate(by_view).best_first()
     if not len(found):
         return found

@@ -7,7 +7,7 @@ import numpy as np
 
 from tightbox.detections import Detections
 from tightbox.errors import TightboxError
-from tightbox.inference.multiscale import multiscale_views, vote
+from tightbox.inference.multiscale import merge_views, multiscale_views
 from tightbox.inference.tiling import SCORE_REACH, merge_tiles, tile_windows
 from tightbox.inference.views import View, Window, input_size
 from tightbox.spec import ModelSpec
@@ -65,13 +65,14 @@ class Plan:
 
     def _views_of(self, window: Window, tile: int | None) -> list[View]:
         if self.tta:
-            return multiscale_views(window, self.spec.preprocessing, tile)
+            return multiscale_views(window, self.spec, tile)
         return [View(window, input_size(window, self.spec.preprocessing, tile))]
 
     def merge(self, views: Sequence[Sequence[View]], found: Sequence[Detections]) -> Detections:
         """The image's result, from the detections of each of its views in order."""
         count = len(views[0])
-        *by_tile, merged = [vote(found[i : i + count]) if self.tta else found[i] for i in range(0, len(found), count)]
+        by_window = [found[i : i + count] for i in range(0, len(found), count)]
+        *by_tile, merged = [merge_views(parts, self.spec) if self.tta else parts[0] for parts in by_window]
         if by_tile:
             merged = merge_tiles(by_tile, [of_window[0].window for of_window in views[:-1]], merged)
         return above_threshold(merged, self.spec, self.threshold)
