@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import sys
 
 import numpy as np
 import pytest
@@ -43,6 +45,14 @@ def test_json_lists_every_image(photos, capsys):
     assert first == {"image": (photos / "a.png").as_posix(), "width": 128, "height": 96, "detections": [box]}
     assert second["detections"] == []
     assert (report.images, report.boxes, report.failures) == (2, 1, {})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid such a name")
+@pytest.mark.parametrize("format", ["json", "csv", "coco"])
+def test_a_name_in_an_old_encoding_does_not_stop_the_run(photos, capsys, format):
+    save_picture(photos / os.fsdecode(b"caf\xe9.png"), [RED])
+    assert tightbox.predict(make_model(), photos, format=format).images == 3
+    assert "udce9.png" in capsys.readouterr().out
 
 
 def test_csv_keeps_names_as_text(photos, tmp_path):

@@ -15,7 +15,7 @@ from tightbox.datasets import read_dataset
 from tightbox.datasets.parsing import LabelError, read_json
 from tightbox.detections import Detections
 from tightbox.errors import TightboxError
-from tightbox.inference.sources import absolute
+from tightbox.inference.sources import absolute, as_text
 from tightbox.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
@@ -134,9 +134,10 @@ class CocoIds:
     @classmethod
     def from_names(cls, images: Sequence[Path], spec: ModelSpec) -> "CocoIds":
         """Without a dataset, images go by their names, as numbers where they are numbers."""
-        ids: list[Id] = [int(image.stem) if image.stem.isdecimal() else image.stem for image in images]
+        stems = [as_text(Path(image.stem)) for image in images]
+        ids: list[Id] = [int(stem) if stem.isdecimal() else stem for stem in stems]
         if len(set(ids)) < len(ids):
-            ids = [image.as_posix() for image in images]
+            ids = [as_text(image) for image in images]
         return cls(dict(zip(images, ids, strict=True)), spec.category_ids, with_names=True)
 
     @classmethod
@@ -162,7 +163,7 @@ class CocoIds:
 
     def rows(self, image: Path, found: Detections) -> list[CocoResult]:
         boxes, scores = coco_columns(found)
-        file_name = image.as_posix() if self.with_names else None
+        file_name = as_text(image) if self.with_names else None
         return [
             CocoResult(self.images[image], category, box, score, file_name, file_name and found.names[label])
             for box, score, label in zip(boxes.tolist(), scores.tolist(), found.labels.tolist(), strict=True)

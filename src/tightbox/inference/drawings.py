@@ -1,15 +1,15 @@
 """Saving pictures and videos with their boxes. Each bears a mark, and only a file with the mark is replaced."""
 
 import io
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from PIL import Image
 
+from tightbox.detections import Detections
 from tightbox.errors import TightboxError
 from tightbox.inference.frames import FramePrediction
 from tightbox.inference.model import Prediction
@@ -17,6 +17,8 @@ from tightbox.inference.outputs import save
 from tightbox.inference.sources import absolute, is_video, output_paths
 from tightbox.inference.threads import map_ahead
 from tightbox.videos import Video, signature, video_writer
+
+Shown = Callable[[Detections], Detections]  # picks the boxes to draw
 
 _MARK = b"drawn by tightbox"
 _MARKED_BYTES = 128  # at the start of a picture, or the end of a video
@@ -45,22 +47,23 @@ class Drawings:
     """Passes predictions on, and draws each in a thread on the way."""
 
     targets: dict[Path, Path]
+    shown: Shown
 
     @classmethod
-    def in_folder(cls, folder: Path, sources: Sequence[Path]) -> "Drawings":
+    def in_folder(cls, folder: Path, sources: Sequence[Path], shown: Shown) -> "Drawings":
         targets = output_paths(sources, folder, ".jpg", ".mp4")
         for target in targets.values():
             if target.exists() and not is_drawing(target):
                 raise TightboxError(f"Drawing would overwrite {target}. Choose another folder to draw in.")
         folder.mkdir(parents=True, exist_ok=True)
-        return cls(targets)
+        return cls(targets, shown)
 
-    def of_images(self, predictions: Iterator[Prediction], threshold: float) -> Iterator[Prediction]:
-        return map_ahead(partial(self._save_picture, threshold), predictions)
+    def of_images(self, predictions: Iterator[Prediction]) -> Iterator[Prediction]:
+        return map_ahead(self._save_picture, predictions)
 
-    def _save_picture(self, threshold: float, prediction: Prediction) -> Prediction:
+    def _save_picture(self, prediction: Prediction) -> Prediction:
         if prediction.error is None and isinstance(prediction.source, Path):
-            shown = prediction.detections[prediction.detections.scores >= threshold]
+            shown = self.shown(prediction.detections)
             picture, content = Image.fromarray(shown.draw(prediction.source)), io.BytesIO()
             picture.save(content, "JPEG", quality=90, subsampling=0, comment=_MARK)  # full colour keeps thin lines
             save(self.targets[prediction.source], content.getvalue())
@@ -72,7 +75,7 @@ class Drawings:
         """The drawn video holds the frames that were looked at, and lasts as long as its source."""
 
         def draw(frame: FramePrediction) -> FramePrediction:
-            write(frame.detections.draw(frame.image))
+            write(self.shown(frame.detections).draw(frame.image))
             return frame
 
         if (first := next(frames, None)) is None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from math import ceil
 from pathlib import Path
@@ -14,6 +15,7 @@ from tightbox.inference.coco_results import CocoIds
 from tightbox.inference.drawings import Drawings
 from tightbox.inference.frames import FramePrediction, stream_frames
 from tightbox.inference.model import Model, Prediction
+from tightbox.inference.plan import above_threshold
 from tightbox.inference.sources import is_video
 from tightbox.videos import Video
 
@@ -73,18 +75,17 @@ def predict_files(
     progress: Progress | None = None,
 ) -> Report:
     """Stream images and videos through the model; `tightbox.predict` describes the options."""
-    drawn_from = 0.0
+    shown = partial(above_threshold, spec=model.spec, threshold=threshold)
     writer: AbstractContextManager[outputs.Write]
     if format == "coco":
         coco = CocoIds.from_dataset(sources, model.spec, ids) if ids else CocoIds.from_names(sources, model.spec)
         sources, writer = list(coco.images), outputs.coco_writer(out, coco)
-        if threshold is None:
-            drawn_from, threshold = model.spec.threshold, 0.0  # AP needs the unlikely boxes too
+        threshold = threshold or 0.0  # AP needs the unlikely boxes too
     else:
         writer = _writer(format, out, sources, model)
     model.stream((), threshold, tile=tile, tta=tta)  # refuses wrong options before anything is written
     with writer as write:
-        drawings = None if draw is None else Drawings.in_folder(draw, sources)
+        drawings = None if draw is None else Drawings.in_folder(draw, sources, shown)
         tally = _Tally(write, sources, stride, progress)
         for are_videos, group in groupby(sources, is_video):
             if are_videos:
@@ -94,7 +95,7 @@ def predict_files(
             else:
                 images = list(group)
                 predictions = model.stream(images, threshold, tile=tile, tta=tta)
-                tally.add_images(images, drawings.of_images(predictions, drawn_from) if drawings else predictions)
+                tally.add_images(images, drawings.of_images(predictions) if drawings else predictions)
     return tally.report
 
 

@@ -14,7 +14,7 @@ from tightbox.errors import TightboxError
 from tightbox.inference.coco_results import PIXEL_DECIMALS, SCORE_DECIMALS, CocoIds, rounded
 from tightbox.inference.frames import FramePrediction
 from tightbox.inference.model import Prediction
-from tightbox.inference.sources import is_video, output_paths
+from tightbox.inference.sources import as_text, is_video, output_paths
 from tightbox.whole_files import written_whole
 
 Found = Prediction | FramePrediction
@@ -81,11 +81,6 @@ def _moment(prediction: Found) -> dict[str, float]:
     return dict(zip(_VIDEO_COLUMNS, (prediction.frame, round(prediction.time, _TIME_DECIMALS)), strict=True))
 
 
-def _text(image: Path) -> str:
-    """A file's name need not be valid UTF-8."""
-    return image.as_posix().encode(errors="backslashreplace").decode()
-
-
 @contextmanager
 def json_writer(path: Path | None, category_ids: Sequence[int]) -> Iterator[Write]:
     def write(image: Path, prediction: Found) -> None:
@@ -94,7 +89,7 @@ def json_writer(path: Path | None, category_ids: Sequence[int]) -> Iterator[Writ
             for name, label, score, box in _rows(prediction)
         ]
         size = {"width": prediction.width, "height": prediction.height}
-        extend([{"image": _text(image), **_moment(prediction), **size, "detections": found}])
+        extend([{"image": as_text(image), **_moment(prediction), **size, "detections": found}])
 
     with json_list(path) as extend:
         yield write
@@ -109,7 +104,7 @@ def coco_writer(path: Path | None, ids: CocoIds) -> Iterator[Write]:
 @contextmanager
 def csv_writer(path: Path | None, has_videos: bool) -> Iterator[Write]:
     def write(image: Path, prediction: Found) -> None:
-        about = _as_cell(_text(image)), prediction.width, prediction.height
+        about = _as_cell(as_text(image)), prediction.width, prediction.height
         moment = [_moment(prediction).get(column) for column in video_columns]
         table.writerows((*about, _as_cell(name), *box, score, *moment) for name, _, score, box in _rows(prediction))
 

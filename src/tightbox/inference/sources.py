@@ -40,6 +40,11 @@ def is_video(path: Path) -> bool:
     return is_video_name(path.name)
 
 
+def as_text(path: Path) -> str:
+    """A file's name need not be valid UTF-8."""
+    return path.as_posix().encode(errors="backslashreplace").decode()
+
+
 def absolute(path: Path) -> Path:
     """Without following links, so that a linked image keeps the name that its dataset knows it by."""
     return Path(os.path.normpath(path.absolute()))
