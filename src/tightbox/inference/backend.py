@@ -16,3 +16,12 @@ class Backend(Protocol):
         have score 0. Boxes that score below `threshold` may be left out, to save work.
         """
         ...
+
+    def refine(
+        self, images: NDArray[np.uint8], sizes: NDArray[np.int64], boxes: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Apply SABL's stage once to [B, R, 4] boxes on such canvases. Only `tight` models that have it are asked.
+
+        Returns the boxes, not clipped, and a confidence [B, R, 4] for each side.
+        """
+        ...

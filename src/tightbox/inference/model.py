@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from tightbox.detections import Detections
 from tightbox.errors import TightboxError
 from tightbox.images import ImageSource, to_rgb
 from tightbox.inference.backend import Backend
+from tightbox.inference.given_boxes import read_boxes
 from tightbox.inference.plan import Plan
+from tightbox.inference.refining import refine_boxes, require_refiner
 from tightbox.inference.threads import map_ahead
 from tightbox.inference.views import View
 from tightbox.spec import ModelSpec
@@ -124,7 +126,25 @@ class Model:
         if isinstance(sources, str | os.PathLike):
             raise TightboxError(f"A stream takes images, not one path. For a folder, use tightbox.predict: {sources}.")
         plan = Plan.choose(self.spec, threshold, tile, tta)
-        return self._run(map_ahead(partial(_prepare, plan), sources), plan)
+        # A job with many views holds its whole image, so few of those are read ahead.
+        depth = None if plan.tile or plan.tta else _MOST_WAITING_IMAGES
+        return self._run(map_ahead(partial(_prepare, plan), sources, depth), plan)
+
+    def refine(self, source: ImageSource, boxes: Any) -> Detections:
+        """Tighten the boxes of one image, whatever their class. Their count and order stay.
+
+        `boxes` are [N, 4] xyxy in the image's pixels, or the results of tightbox, supervision or Ultralytics, whose
+        scores and classes are kept. The result has a `side_confidence`; a side that the model is unsure of is not
+        moved. Boxes that come without scores get their sides' mean confidence.
+        """
+        require_refiner(self.spec)
+        image = to_rgb(source)
+        given = read_boxes(boxes, *image.shape[:2])
+        tight, confidence = (
+            part.astype(np.float32) for part in refine_boxes(self.backend, self.spec, image, given.boxes)
+        )
+        scores = confidence.mean(1) if given.scores is None else given.scores
+        return Detections(tight, scores, given.labels, given.names, confidence)
 
     def _run(self, jobs: Iterable[_Job], plan: Plan) -> Iterator[Prediction]:
         # Normalization layers see the padding, so only canvases of one shape may share a batch.

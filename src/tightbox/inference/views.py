@@ -49,11 +49,23 @@ class View:
         extents = (boxes[:, 2:] - boxes[:, :2]).clip(0)
         sizes = np.sqrt(extents[:, 0] * extents[:, 1])
         kept = (sizes > 0) & (sizes >= self.kept_sizes[0]) & (sizes <= self.kept_sizes[1])
-        if self.flipped:
-            boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-        window_height, window_width = self.window.size
-        boxes = boxes * ([window_width / width, window_height / height] * 2) + self.window[:2] * 2
-        return Detections(boxes[kept].astype(np.float32), found.scores[kept], found.labels[kept], found.names)
+        boxes = self.to_image(boxes[kept]).astype(np.float32)
+        return Detections(boxes, found.scores[kept], found.labels[kept], found.names)
+
+    def to_image(self, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Map [N, 4] boxes from the canvas to the image."""
+        return self._mirrored(boxes) * self._pixel_sizes + self.window[:2] * 2
+
+    def to_canvas(self, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._mirrored((boxes - self.window[:2] * 2) / self._pixel_sizes)
+
+    @property
+    def _pixel_sizes(self) -> list[float]:
+        height, width = self.window.size
+        return [width / self.size[1], height / self.size[0]] * 2
+
+    def _mirrored(self, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+        return boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [self.size[1], 0] * 2 if self.flipped else boxes
 
 
 def input_size(window: Window, preprocessing: Preprocessing, tile: int | None) -> tuple[int, int]:
