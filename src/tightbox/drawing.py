@@ -26,38 +26,42 @@ def draw_boxes(
     image: NDArray[np.uint8], boxes: ArrayLike, labels: ArrayLike, captions: Sequence[str] | None = None
 ) -> NDArray[np.uint8]:
     """A copy of an RGB image with xyxy boxes [N, 4], coloured by label. Earlier boxes lie on top."""
-    picture = Image.fromarray(image)
-    pen = ImageDraw.Draw(picture)
+    picture = image.copy()  # a round trip through Pillow would cost a video frame more than all its boxes
+    height, width = picture.shape[:2]
     corners = np.asarray(boxes, dtype=np.float64).reshape(-1, 4).round().astype(int).tolist()
     colors = [class_color(label) for label in np.asarray(labels).tolist()]
-    line = max(1, round(max(picture.size) / 400))
+    line = max(1, round(max(height, width) / 400))
     for (left, top, right, bottom), color in zip(corners[::-1], colors[::-1], strict=True):
         # The line lies outside the box, so that it hides none of the object and shows how the box fits.
-        outline = (
-            min(max(left - line, 0), picture.width - 1),
-            min(max(top - line, 0), picture.height - 1),
-            max(min(max(left, right) + line, picture.width) - 1, 0),
-            max(min(max(top, bottom) + line, picture.height) - 1, 0),
-        )
-        pen.rectangle(outline, outline=color, width=line)
+        rows = slice(min(max(top - line, 0), height - 1), max(max(top, bottom) + line, 1))
+        columns = slice(min(max(left - line, 0), width - 1), max(max(left, right) + line, 1))
+        framed = picture[rows, columns]
+        framed[:line] = framed[-line:] = framed[:, :line] = framed[:, -line:] = color
     if captions is not None:
-        text_size = max(_MIN_TEXT_PIXELS, round(max(picture.size) / 55))
+        text_size = max(_MIN_TEXT_PIXELS, round(max(height, width) / 55))
         for box, color, caption in zip(corners[::-1], colors[::-1], captions[::-1], strict=True):
             if caption:
-                _paste_caption(picture, caption, (box[0] - line, box[1]), color, text_size)
-    return np.array(picture)
+                _paste_above(picture, _tag(caption, color, text_size), box[0] - line, box[1])
+    return picture
 
 
-def _paste_caption(picture: Image.Image, text: str, corner: tuple[int, int], color: Color, size: int) -> None:
-    """Put the caption above `corner`, or as near as the picture's edges allow."""
+def _paste_above(picture: NDArray[np.uint8], tag: NDArray[np.uint8], left: int, bottom: int) -> None:
+    """As near to the corner as the picture's edges allow."""
+    height, width = tag.shape[:2]
+    left, top = max(0, min(left, picture.shape[1] - width)), max(0, bottom - height)
+    place = picture[top : top + height, left : left + width]
+    place[:] = tag[: place.shape[0], : place.shape[1]]
+
+
+@lru_cache(maxsize=64)
+def _tag(text: str, color: Color, size: int) -> NDArray[np.uint8]:
     text = " ".join(text.split())
     font = _font(frozenset(letter for letter in text if not letter.isascii()), size)
     padding = max(1, size // 6)
     tag = Image.new("RGB", (round(font.getlength(text)) + 2 * padding, size + 2 * padding), color)
     is_light = 0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 140
     ImageDraw.Draw(tag).text((padding, tag.height / 2), text, "black" if is_light else "white", font, anchor="lm")
-    left = max(0, min(corner[0], picture.width - tag.width))
-    picture.paste(tag, (left, max(0, corner[1] - tag.height)))
+    return np.asarray(tag)
 
 
 @lru_cache(maxsize=256)
