@@ -7,6 +7,7 @@ from tightbox.quick_imports import collector_paused
 
 if TYPE_CHECKING:
     from tightbox.api import evaluate as evaluate
+    from tightbox.api import explain as explain
     from tightbox.api import load as load
     from tightbox.api import predict as predict
     from tightbox.datasets import check_dataset as check_dataset
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tightbox.importing import import_checkpoint as import_checkpoint
     from tightbox.inference import Model as Model
     from tightbox.inference.frames import predict_video as predict_video
+    from tightbox.refining import refine as refine
     from tightbox.training.api import train as train
 
 # Each name is imported on first use, so that the command line starts without NumPy or torch.
@@ -31,11 +33,13 @@ _EXPORTS = {
     "convert_dataset": "tightbox.datasets",
     "demo": "tightbox.demonstration",
     "evaluate": "tightbox.api",
+    "explain": "tightbox.api",
     "import_checkpoint": "tightbox.importing",
     "load": "tightbox.api",
     "predict": "tightbox.api",
     "predict_video": "tightbox.inference.frames",
     "read_dataset": "tightbox.datasets",
+    "refine": "tightbox.refining",
     "train": "tightbox.training.api",
 }
 __all__ = list(_EXPORTS)

@@ -1,7 +1,7 @@
 """The Python functions behind the commands. torch is imported only once a model needs it."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,8 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation import Goal, Metrics, Outcome, choose_thresholds, score_file, score_model
 from tightbox.evaluation.operating_point import editable_model
 from tightbox.evaluation.results import read_results
+from tightbox.explaining import Explanation, check_picture_path, explain_image, study_buckets
+from tightbox.images import ImageSource, to_rgb
 from tightbox.inference import Model
 from tightbox.inference.drawings import without_drawings
 from tightbox.inference.exports.backend import load_export
@@ -24,11 +26,12 @@ from tightbox.quick_imports import collector_paused
 AnyPath = str | os.PathLike[str]
 
 
-def load(source: AnyPath | None = None, *, device: str | None = None) -> Model:
+def load(source: AnyPath | None = None, *, device: str | None = None, float32: bool = False) -> Model:
     """Load a model file, an export, a run's folder or a bundled model by name; by default, the bundled `tight-s`.
 
     `hf://user/repo[@revision][/file]` names one on the Hugging Face Hub.
     `device` is `cpu`, `cuda`, `cuda:1`, `mps` or the like; by default, the best one at hand.
+    A CUDA GPU computes features in half precision, unless `float32` asks for the CPU's results.
     """
     path = locate(source)
     if is_export(path):
@@ -42,7 +45,8 @@ def load(source: AnyPath | None = None, *, device: str | None = None) -> Model:
 
     chosen = choose_device(device)
     network, spec = load_network(path)
-    return Model(TorchBackend(network, chosen), spec, CPU_BATCH_PIXELS if chosen.type == "cpu" else GPU_BATCH_PIXELS)
+    batch_pixels = CPU_BATCH_PIXELS if chosen.type == "cpu" else GPU_BATCH_PIXELS
+    return Model(TorchBackend(network, chosen, float32), spec, batch_pixels)
 
 
 def predict(
@@ -59,6 +63,7 @@ def predict(
     videos: bool = False,
     stride: int = 1,
     device: str | None = None,
+    float32: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Write what a model finds in images, videos, folders and patterns to `out`, or to standard output.
@@ -74,7 +79,7 @@ def predict(
     files = find_sources([sources] if isinstance(sources, str | os.PathLike) else sources, videos)
     check_format_fits(format, files)
     return predict_files(
-        model if isinstance(model, Model) else load(model, device=device),
+        model if isinstance(model, Model) else load(model, device=device, float32=float32),
         without_drawings(files, draw) if draw else files,
         format=format,
         out=out,
@@ -108,6 +113,7 @@ def evaluate(
     images: AnyPath | None = None,
     voc_origin: int = 0,
     device: str | None = None,
+    float32: bool = False,
     progress: Progress | None = None,
 ) -> Metrics:
     """Score a model, or a COCO results file (`.json`), on one split of a dataset.
@@ -136,7 +142,7 @@ def evaluate(
         )
         scored = score_file(results, dataset, samples, max_detections)
     else:
-        loaded = model if isinstance(model, Model) else load(model, device=device)
+        loaded = model if isinstance(model, Model) else load(model, device=device, float32=float32)
         # A hold-out cut by another grouping than training's would hold images that the model has learnt.
         split, samples = evaluation_split(dataset, split, group=group or loaded.spec.hold_out_group)
         scored = score_model(
@@ -152,7 +158,6 @@ def evaluate(
     outcome = Outcome.at(scored, choose_thresholds(scored, goal, loaded.spec if loaded else None))
     if page:
         from tightbox.evaluation.report import Subject, write_report
-        from tightbox.explaining import study_buckets
 
         study = study_buckets(loaded, samples, tile, progress) if loaded else None
         write_report(page, outcome, Subject.of(model, loaded, data, split, tile, tta), study)
@@ -177,6 +182,31 @@ def _file_for_thresholds(model: Model | AnyPath) -> Path:
     if isinstance(model, Model):
         raise TightboxError("A loaded model has no file. Give its path, or call metrics.thresholds.save(path).")
     return editable_model(model)
+
+
+def explain(
+    model: Model | AnyPath,
+    image: ImageSource,
+    *,
+    out: AnyPath | None = None,
+    boxes: Sequence[int] | None = None,
+    threshold: float | None = None,
+    tile: bool | int | None = None,
+    device: str | None = None,
+) -> Explanation:
+    """Predict on one image, and keep the scores of SABL's buckets and BVR's keys that placed each box.
+
+    `out` is a PNG file for a picture of them, with close-ups of `boxes` (counted from 0; by default the best four).
+    """
+    if picture := _path(out):
+        check_picture_path(picture)
+    pixels = to_rgb(image)
+    explanation = explain_image(
+        model if isinstance(model, Model) else load(model, device=device), pixels, threshold, tile
+    )
+    if picture:
+        explanation.save(picture, boxes)
+    return explanation
 
 
 def _read_to_score(read: Callable[..., Dataset], split: str | None) -> Dataset:

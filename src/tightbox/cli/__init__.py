@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import tightbox
-from tightbox.cli import check, convert, demo, evaluate, import_, models, predict, train
+from tightbox.cli import check, convert, demo, evaluate, explain, import_, models, predict, refine, train
 from tightbox.cli.terminal import NoticeHandler
 from tightbox.errors import TightboxError
 
@@ -25,6 +25,8 @@ app.command()(demo.demo)
 app.command()(train.train)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
+app.command()(explain.explain)
+app.command()(refine.refine)
 app.command()(check.check)
 app.command()(convert.convert)
 app.command("import")(import_.import_)

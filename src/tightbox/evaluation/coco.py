@@ -11,6 +11,14 @@ from tightbox.datasets import Split
 from tightbox.evaluation.results import Results
 
 _EXACT_DECIMALS = 10  # undoes the rounding in (x + width) - x, which would move an IoU that is just on a threshold
+_ERROR_KINDS = {
+    "Cls": "Wrong class",
+    "Loc": "Badly placed",
+    "Both": "Wrong class and place",
+    "Dupe": "Duplicate",
+    "Bkg": "Background",
+    "Miss": "Missed",
+}
 
 
 @dataclass(frozen=True)
@@ -21,23 +29,40 @@ class Curves:
     recall: NDArray[np.float64]  # [T, K, A, M]
     hits: NDArray[np.bool_]  # for each result at IoU 0.5; one on a crowd box or past the cap is neither of these
     false_alarms: NDArray[np.bool_]
+    objects: NDArray[np.int64]  # for each hit, the row of its object in `split.truth`
 
 
 def coco_curves(results: Results, split: Split, class_count: int, caps: Sequence[int]) -> Curves:
+    run = _matched(results, split, class_count, caps)
+    run.accumulate()
+    arrays = run.eval
+    assert arrays is not None
+    precision, recall = (np.where(array < 0, np.nan, array) for array in (arrays["precision"], arrays["recall"]))
+    diagnostics = run.image_diagnostics(0.5, np.inf)
+    counted, found, owned = (
+        np.fromiter(numbers, np.int64) - 1
+        for numbers in (diagnostics["dt_status"], diagnostics["dt_match"], diagnostics["dt_match"].values())
+    )
+    objects, false_alarms = np.full(len(results.scores), -1), np.zeros(len(results.scores), bool)
+    objects[found], false_alarms[counted] = owned, True
+    hits = objects >= 0
+    return Curves(precision[..., -1].mean(axis=1), recall, hits, false_alarms & ~hits, objects)
+
+
+def error_costs(results: Results, split: Split, class_count: int, cap: int) -> dict[str, float]:
+    """The AP50, in percent, that mending each kind of error alone would gain (TIDE, Bolya et al. 2020)."""
+    gains = _matched(results, split, class_count, [cap]).tide_errors()["delta_ap"]
+    return {kind: 100 * max(gains[key], 0.0) for key, kind in _ERROR_KINDS.items()}
+
+
+def _matched(results: Results, split: Split, class_count: int, caps: Sequence[int]) -> hotcoco.COCOeval:
     image_numbers = _image_numbers(split)
     truth = _truth(split.truth, image_numbers, class_count)
     rows = np.column_stack([image_numbers[results.images], results.boxes, results.scores, results.labels + 1])
     run = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
     run.params.max_dets = list(caps)
     run.evaluate()
-    run.accumulate()
-    arrays = run.eval
-    assert arrays is not None
-    precision, recall = (np.where(array < 0, np.nan, array) for array in (arrays["precision"], arrays["recall"]))
-    hits, false_alarms = np.zeros((2, len(rows)), bool)
-    for number, status in run.image_diagnostics(0.5, np.inf)["dt_status"].items():
-        (hits if status == "tp" else false_alarms)[number - 1] = True
-    return Curves(precision[..., -1].mean(axis=1), recall, hits, false_alarms)
+    return run
 
 
 def _image_numbers(split: Split) -> NDArray[np.int64]:

@@ -28,7 +28,7 @@ from tightbox.inference.sources import absolute
 
 logger = logging.getLogger(__name__)
 
-_EXPECTED = "a COCO results file (image_id, category_id, bbox and score), as `tightbox predict --format coco` writes"
+RESULTS_FILE = "a COCO results file (image_id, category_id, bbox and score), as `tightbox predict --format coco` writes"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Results:
     boxes: NDArray[np.float64]  # xywh, as COCO scores them
     scores: NDArray[np.float64]
     labels: NDArray[np.int64]
+
+    def corners(self, rows: NDArray[np.bool_ | np.int64]) -> NDArray[np.float64]:
+        """The boxes of some rows as xyxy."""
+        boxes = self.boxes[rows]
+        return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
 
 def collect_results(
@@ -79,7 +84,7 @@ def write_results(path: Path, results: Results, dataset: Dataset, split: Split) 
 
 def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
     """Read COCO results. Every row must belong to an image of the split and a class of the dataset."""
-    rows = _with_ids_of_names(read_expected(path, list[CocoResult], _EXPECTED), dataset)
+    rows = _with_ids_of_names(read_expected(path, list[CocoResult], RESULTS_FILE), dataset)
     used = {row.category_id for row in rows}
     # Some exports keep id 0 for a class without boxes. Results counted from 0 by mistake would lack the last id.
     if dataset.format == "coco" and 0 not in dataset.category_ids and {0, max(dataset.category_ids)} <= used:
@@ -94,7 +99,8 @@ def read_results(path: Path, dataset: Dataset, split: Split) -> Results:
             f"{path}: a result for image {row.image_id} has bbox {list(row.bbox)} and score {row.score}. "
             "A bbox is left, top, width and height in pixels, and every value must be a number."
         )
-    return Results(_place_images(path, rows, split), boxes, scores, _place_classes(path, rows, dataset))
+    images = place_images(path, rows, split.paths, split.ids.tolist())
+    return Results(images, boxes, scores, _place_classes(path, rows, dataset))
 
 
 def _with_ids_of_names(rows: list[CocoResult], dataset: Dataset) -> list[CocoResult]:
@@ -127,9 +133,9 @@ def _lookup(identifiers: Sequence[Id], known: Sequence[Id]) -> dict[Id, int]:
     return {identifier: place for identifier, place in found.items() if place is not None}
 
 
-def _place_images(path: Path, rows: Sequence[CocoResult], split: Split) -> NDArray[np.int64]:
+def place_images(path: Path, rows: Sequence[CocoResult], files: Sequence[str], ids: Sequence[Id]) -> NDArray[np.int64]:
     """By the rows' file names where they have them, else by id, else by an id that is the file's name."""
-    images = list(map(Path, split.paths))
+    images = list(map(Path, files))
     file_names = list(dict.fromkeys([row.file_name or "" for row in rows]))
     if all(file_names):
         paths = [PurePath(name.replace("\\", "/")) for name in file_names]
@@ -141,7 +147,6 @@ def _place_images(path: Path, rows: Sequence[CocoResult], split: Split) -> NDArr
             strangers = [name for place, name in enumerate(file_names) if place not in matches]
             raise TightboxError(f"{path} has results for images that are not in this split: {some(strangers, 3)}.")
     used = list(dict.fromkeys([row.image_id for row in rows]))
-    ids = split.ids.tolist()
     for known in (ids, [image.stem for image in images], [image.name for image in images]):
         places = _lookup(used, known)
         if len(places) == len(used):

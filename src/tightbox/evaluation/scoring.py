@@ -2,7 +2,8 @@
 
 import logging
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation.coco import Curves, coco_curves
 from tightbox.evaluation.metrics import COCO_CAP, ClassMetrics, Metrics
 from tightbox.evaluation.results import Results, collect_results, read_results, write_results
+from tightbox.evaluation.sweep import Sweep
 from tightbox.inference import Model
 from tightbox.inference.files import Progress
 from tightbox.inference.outputs import check_replaceable
@@ -26,7 +28,39 @@ _SUSPICIOUS_AP50 = 10.0
 _DECISIVE_GAIN = 5.0
 
 
-def evaluate_model(
+@dataclass(frozen=True)
+class Scored:
+    """Results matched to their truth, from which all further analysis starts."""
+
+    results: Results
+    dataset: Dataset
+    split: Split
+    curves: Curves
+    metrics: Metrics
+
+    @property
+    def object_counts(self) -> NDArray[np.int64]:
+        """[K] the objects of each class."""
+        return np.array([row.objects for row in self.metrics.classes])
+
+    def sweep(self, label: int | None = None) -> Sweep:
+        """Of one class, or of all together."""
+        rows, objects = self.curves.hits | self.curves.false_alarms, self.object_counts
+        if label is not None:
+            rows, objects = rows & (self.results.labels == label), objects[label]
+        return Sweep.of(self.results.scores[rows], self.curves.hits[rows], int(objects.sum()))
+
+    def shown_at(self, thresholds: Sequence[float]) -> NDArray[np.bool_]:
+        """The results that reach their class's threshold."""
+        return self.results.scores >= np.array(thresholds)[self.results.labels]
+
+
+def evaluate_model(model: Model, dataset: Dataset, split: Split) -> Metrics:
+    """COCO's metrics alone, for any part of a dataset."""
+    return score_model(model, dataset, split).metrics
+
+
+def score_model(
     model: Model,
     dataset: Dataset,
     split: Split,
@@ -36,7 +70,7 @@ def evaluate_model(
     max_detections: int | None = None,
     save_results: Path | None = None,
     progress: Progress | None = None,
-) -> Metrics:
+) -> Scored:
     """Predict on every image of the split and score it. Classes are matched by name."""
     _check(split, max_detections)
     if save_results:
@@ -44,13 +78,14 @@ def evaluate_model(
     results = collect_results(model, dataset, split, tile=tile, tta=tta, progress=progress)
     if save_results:
         write_results(save_results, results, dataset, split)
-    return score_results(results, dataset, split, max_detections)
+    return match_results(results, dataset, split, max_detections)
 
 
-def evaluate_file(path: Path, dataset: Dataset, split: Split, max_detections: int | None = None) -> Metrics:
+def score_file(path: Path, dataset: Dataset, split: Split, max_detections: int | None = None) -> Scored:
     """Score a COCO results file. One that plainly follows another convention is refused, not given a low score."""
     results = read_results(path, dataset, split)
-    metrics = score_results(results, dataset, split, max_detections)
+    scored = match_results(results, dataset, split, max_detections)
+    metrics = scored.metrics
     if len(results.scores) and metrics["AP50"] < _SUSPICIOUS_AP50:
         for fault, mended in _other_readings(results, len(dataset.names), split):
             ap50 = score_results(mended, dataset, split, max_detections)["AP50"]
@@ -59,7 +94,7 @@ def evaluate_file(path: Path, dataset: Dataset, split: Split, max_detections: in
                     f"{path}: {fault}. As it stands, AP50 is {metrics['AP50']:.1f}; with that mended, {ap50:.1f}."
                 )
         logger.warning("Few boxes in %s match. Check that its image and category ids are this dataset's.", path)
-    return metrics
+    return scored
 
 
 def _other_readings(results: Results, class_count: int, split: Split) -> list[tuple[str, Results]]:
@@ -77,6 +112,10 @@ def _other_readings(results: Results, class_count: int, split: Split) -> list[tu
 
 def score_results(results: Results, dataset: Dataset, split: Split, max_detections: int | None = None) -> Metrics:
     """COCO's metrics. Its cap of 100 detections of a class in an image is raised if an image has more objects."""
+    return match_results(results, dataset, split, max_detections).metrics
+
+
+def match_results(results: Results, dataset: Dataset, split: Split, max_detections: int | None = None) -> Scored:
     _check(split, max_detections)
     truth, class_count = split.truth, len(dataset.names)
     counts = np.bincount(truth.labels[~truth.crowd], minlength=class_count)
@@ -93,7 +132,8 @@ def score_results(results: Results, dataset: Dataset, split: Split, max_detectio
         ClassMetrics(name, dataset.category_ids[label], int(counts[label]), _class_summary(curves, label))
         for label, name in enumerate(dataset.names)
     )
-    return Metrics(summary, classes, *_best_f1(results.scores, curves, int(counts.sum())), len(split), cap)
+    metrics = Metrics(summary, classes, *_best_f1(results.scores, curves, int(counts.sum())), len(split), cap)
+    return Scored(results, dataset, split, curves, metrics)
 
 
 def _check(split: Split, max_detections: int | None) -> None:
@@ -121,12 +161,7 @@ def _best_f1(scores: NDArray[np.float64], curves: Curves, objects: int) -> tuple
     if not curves.hits.any():
         return DEFAULT_THRESHOLD, 0.0, 0.0, 0.0
     counted = curves.hits | curves.false_alarms
-    # Equal scores pass or fail together.
-    negated, level = np.unique(-scores[counted], return_inverse=True)
-    hits, shown = np.bincount(level, curves.hits[counted]).cumsum(), np.bincount(level).cumsum()
-    f1 = 2 * hits / (shown + objects)
-    best = int(f1.argmax())
-    # Halfway to the next score leaves the most room on both sides.
-    threshold = np.append(-negated, 0)[best : best + 2].mean()
-    precision, recall = hits[best] / shown[best], hits[best] / objects
-    return float(threshold), float(100 * precision), float(100 * recall), float(100 * f1[best])
+    sweep = Sweep.of(scores[counted], curves.hits[counted], objects)
+    best = sweep.f1.argmax()
+    precision, recall, f1 = (100 * float(rate[best]) for rate in (sweep.precision, sweep.recall, sweep.f1))
+    return float(sweep.thresholds[best]), precision, recall, f1
