@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tightbox.detections import Detections as Detections
     from tightbox.errors import TightboxError as TightboxError
     from tightbox.evaluation import Metrics as Metrics
+    from tightbox.exporting import export as export
     from tightbox.importing import import_checkpoint as import_checkpoint
     from tightbox.inference import Model as Model
     from tightbox.inference.frames import predict_video as predict_video
@@ -34,6 +35,7 @@ _EXPORTS = {
     "demo": "tightbox.demonstration",
     "evaluate": "tightbox.api",
     "explain": "tightbox.api",
+    "export": "tightbox.exporting",
     "import_checkpoint": "tightbox.importing",
     "load": "tightbox.api",
     "predict": "tightbox.api",

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import tightbox
-from tightbox.cli import check, convert, demo, evaluate, explain, import_, models, predict, refine, train
+from tightbox.cli import check, convert, demo, evaluate, explain, export, import_, models, predict, refine, train
 from tightbox.cli.terminal import NoticeHandler
 from tightbox.errors import TightboxError
 
@@ -29,6 +29,7 @@ app.command()(explain.explain)
 app.command()(refine.refine)
 app.command()(check.check)
 app.command()(convert.convert)
+app.command()(export.export)
 app.command("import")(import_.import_)
 app.command()(models.models)
 

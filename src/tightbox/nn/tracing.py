@@ -9,6 +9,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
+NEARLY = 0.999  # room for rounding
+
 
 def at_most(count: int, size: int) -> int:
     """`min`, for a size that is read from a shape."""
@@ -17,8 +19,13 @@ def at_most(count: int, size: int) -> int:
 
 def lowest_useful_score(floor: float, threshold: float) -> float:
     """Rescoring only lowers a score, so a candidate up to this one needs no more work."""
-    nearly = threshold * 0.999
+    nearly = threshold * NEARLY
     return cast(float, nearly.clamp(min=floor)) if isinstance(nearly, Tensor) else max(floor, nearly)
+
+
+def top_marked(values: Tensor) -> tuple[Tensor, Tensor]:
+    """`topk` of [B, N] values, for as many as an image has above zero. At least one: runtimes fail on empty batches."""
+    return values.topk(cast(int, (values > 0).sum(1).max().clamp(min=1)))
 
 
 def is_tracing() -> bool:

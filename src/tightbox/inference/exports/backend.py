@@ -53,7 +53,11 @@ class ExportBackend:
         return self.plans.get(shape, self.any_shape)
 
 
-def load_export(path: Path, device: str | None = None) -> Model:
-    file: ExportFile = (OpenVinoFile if path.suffix.lower() == ".xml" else OnnxFile)(path, device)
+def open_export(path: Path, device: str | None) -> ExportFile:
+    return OpenVinoFile(path, device) if path.suffix.lower() == ".xml" else OnnxFile(path, device)
+
+
+def load_export(path: Path, device: str | None) -> Model:
+    file = open_export(path, device)
     # On a CPU one canvas at a time is fastest: its maps stay in the cache, and its shape recurs.
     return Model(ExportBackend(file), file.spec, 1 if file.on_cpu else GPU_BATCH_PIXELS)

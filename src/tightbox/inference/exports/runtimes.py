@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from tightbox.errors import TightboxError
+from tightbox.quick_imports import collector_paused
 
 # Both runtimes report by default, and read these as they are imported.
 _NO_REPORTS = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
@@ -14,7 +15,8 @@ def require(module: str) -> Any:
     """Import a module of the `onnx` or the `openvino` extra."""
     os.environ.update(_NO_REPORTS)
     try:
-        return import_module(module)
+        with collector_paused():
+            return import_module(module)
     except ImportError as error:
         extra = "openvino" if module.startswith("openvino") else "onnx"
         raise TightboxError(
