@@ -76,7 +76,7 @@ def test_an_image_gives_the_same_boxes_alone_and_in_a_batch(network):
 def test_working_on_every_row_as_a_gpu_does_changes_nothing(network, monkeypatch):
     batch = drawn_batch()
     losses, found = network.losses(*batch), network(*batch[:2])
-    monkeypatch.setattr(selection.torch.jit, "is_tracing", lambda: True)
+    monkeypatch.setattr(selection.torch.compiler, "is_compiling", lambda: True)
     assert_close(network.losses(*batch), losses)
     assert_close(network(*batch[:2]).scores, found.scores)
 

@@ -44,7 +44,7 @@ def test_roi_head(shared):
         answers.check("bucket_logits", swap_sides(outputs[0, :, 0, :28]))
         answers.check("bucket_offsets", swap_sides(outputs[0, :, 0, 28:]))
         answers.check("pooled_x", stage.sides.x.pool(stage.sides.convs(pooled)))
-        answers.check("pooled_y", stage.sides.y.pool(stage.sides.convs(pooled).mT))
+        answers.check("pooled_y", stage.sides.y.pool(stage.sides.convs(pooled)))
 
         positive = torch.arange(16)[None] < 10
         matches = Matches(torch.arange(16)[None] * positive, positive, positive & False, positive.float())

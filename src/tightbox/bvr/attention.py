@@ -59,7 +59,7 @@ class Bridge(nn.Module):
     def forward(self, queries: Tensor, query_xy: Tensor, keys: Tensor, key_xy: Tensor, unit: Tensor | float) -> Tensor:
         """Enrich [B, Q, C] queries at [B, T, Q, 2] from [B, T, K, C] keys at [B, T, K, 2].
 
-        `unit` is the geometry's unit of length in pixels, a number or five axes that broadcast to [B, T, Q, K, 2].
+        `unit` is the geometry's unit of length in pixels, a number or broadcastable to [B, T, Q, K, 2].
         """
         return torch.relu(queries + self.gather(queries, query_xy, keys, key_xy, unit))
 
@@ -86,9 +86,10 @@ class Bridge(nn.Module):
 
 
 def _displacements(query_xy: Tensor, key_xy: Tensor, unit: Tensor | float) -> Tensor:
-    """From each query to each key, as [B, T, Q, K, 2]. A trailing axis of two would defeat the CPU's vector units."""
-    apart = key_xy.mT[..., None, :] - query_xy.mT[..., None]
-    return (apart / (unit.permute(0, 1, 4, 2, 3) if isinstance(unit, Tensor) else unit)).permute(0, 1, 3, 4, 2)
+    """From each query to each key, as [B, T, Q, K, 2]. By axis: a trailing one of two defeats vector units."""
+    units = (unit[..., 0], unit[..., -1]) if isinstance(unit, Tensor) else (unit, unit)
+    axes = zip(query_xy.unbind(-1), key_xy.unbind(-1), units, strict=True)
+    return torch.stack([(keys[:, :, None] - queries[..., None]) / length for queries, keys, length in axes], -1)
 
 
 class KeySet(NamedTuple):

@@ -34,7 +34,7 @@ def select_keys(points: Points, grid: Grid, usable: Tensor, count: int, per_leve
         score, index = peaks.topk(at_most(per_level or count, rows * columns))
         scores.append(score)
         indices.append(index % (rows * columns) + start)
-        start += rows * columns
+        start = start + rows * columns
     candidates = torch.cat(scores, -1)
     score, best = candidates.topk(at_most(count, candidates.shape[-1]))
     cells = torch.cat(indices, -1).gather(-1, best)

@@ -17,6 +17,7 @@ from tightbox.nn.detector import Targets
 from tightbox.nn.grid import Grid, grid_of
 from tightbox.nn.layers import he_initialize, tower
 from tightbox.nn.matchers import Matches
+from tightbox.nn.tracing import at_most
 
 MARGIN = 1.4  # half of an object's corners lie just outside its proposal
 UNITS_PER_BOX = 16  # a displacement is counted in these parts of the query's box
@@ -63,7 +64,7 @@ class RegionPointHead(nn.Module):
         def by_type(values: Tensor) -> Tensor:
             return values.unflatten(0, real.shape).transpose(1, 2)
 
-        best = by_type(logits).masked_fill(~real[:, None], -torch.inf).topk(min(self.keys, real.shape[1]))
+        best = by_type(logits).masked_fill(~real[:, None], -torch.inf).topk(at_most(self.keys, real.shape[1]))
 
         def chosen(values: Tensor) -> Tensor:
             return values.gather(2, best.indices[..., None].expand(-1, -1, -1, values.shape[-1]))

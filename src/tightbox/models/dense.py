@@ -83,7 +83,7 @@ class DenseHead(nn.Module):
     def class_logits(self, towers: Towers) -> list[Tensor]:
         """One [B, priors, classes] tensor a level."""
         maps = (self.classify(level).permute(0, 2, 3, 1) for level in towers.classes)
-        return [level.reshape(len(level), -1, self.classes).float() for level in maps]
+        return [level.reshape(level.shape[0], -1, self.classes).float() for level in maps]
 
     def box_outputs(self, towers: Towers, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """The localizer's [B, Q, channels] outputs at [B, Q] priors, and their [B, Q] centre-ness logits if any."""
@@ -119,7 +119,7 @@ class DenseHead(nn.Module):
         for level in self.class_logits(towers):
             logits, rows, labels = best_pairs(level, rules.candidates)
             best.append((logits.sigmoid(), rows + start, labels))
-            start += level.shape[1]
+            start = start + level.shape[1]
         scores, rows, labels = (torch.cat(field, 1) for field in zip(*best, strict=True))
         passing = (scores > floor) & rules.anchors.usable(towers.grid, sizes).gather(1, rows)
         kept = marked_rows(passing)
@@ -155,5 +155,5 @@ class DenseHead(nn.Module):
 def _windows(grid: Grid, cells: Tensor) -> Tensor:
     """The cells that a 3x3 predictor reads at [B, Q] cells, each once."""
     window = grid.neighbors(cells)[0].flatten(1)
-    read = torch.zeros(len(cells), len(grid.centers), dtype=torch.bool, device=cells.device)
-    return marked_rows(read.scatter_(1, window, True), window.shape[1])
+    read = torch.zeros(cells.shape[0], grid.centers.shape[0], device=cells.device)
+    return marked_rows(read.scatter(1, window, 1.0) > 0, window.shape[1])

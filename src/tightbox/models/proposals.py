@@ -17,6 +17,7 @@ from tightbox.nn.priors import PROPOSAL_ANCHORS
 from tightbox.nn.rules import MaxIoUMatcher
 from tightbox.nn.selection import sample
 from tightbox.nn.suppression import suppress
+from tightbox.nn.tracing import at_most
 
 STRIDES = (4, 8, 16, 32, 64)
 MATCHER = MaxIoUMatcher(0.7, 0.3, rescue=0.3)
@@ -69,14 +70,14 @@ class ProposalHead(nn.Module):
             hidden = self.conv(level).relu_().permute(0, 2, 3, 1).flatten(1, 2)
             logits = in_float32(self.classify, hidden).flatten(1)
             end = start + logits.shape[1]
-            logits, rows = logits.masked_fill(~usable[:, start:end], -torch.inf).topk(min(per_level, end - start))
+            logits, rows = logits.masked_fill(~usable[:, start:end], -torch.inf).topk(at_most(per_level, end - start))
             deltas = self._deltas(take(hidden, rows // PROPOSAL_ANCHORS.per_cell), rows)
             best.append((logits.sigmoid(), rows + start, deltas, torch.full_like(rows, index)))
             start = end
         scores, rows, deltas, sources = (torch.cat(field, 1) for field in zip(*best, strict=True))
         boxes = clip(self.localizer.decode(PROPOSAL_ANCHORS(grid)[rows], deltas).boxes, sizes)
         boxes = suppress(Predictions(boxes, scores, sources), 0.0, NMS_IOU, count).boxes
-        rank = torch.arange(count, device=boxes.device).float().expand(len(boxes), -1)
+        rank = torch.arange(count, device=boxes.device).float().expand(boxes.shape[0], -1)
         return real_regions(functional.pad(boxes, (0, 0, 0, count - boxes.shape[1])), rank)
 
     def losses(self, levels: Sequence[Tensor], sizes: Tensor, targets: Targets) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ from tightbox.nn.backbone import Backbone
 from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
 from tightbox.nn.pyramid import FeaturePyramid
 from tightbox.nn.suppression import suppress
+from tightbox.nn.tracing import lowest_useful_score
 
 
 class PyramidDetector(Detector):
@@ -29,8 +30,7 @@ class PyramidDetector(Detector):
         return self.pyramid(self.backbone(self.normalize(images, sizes)))
 
     def forward(self, images: Tensor, sizes: Tensor, threshold: float = 0.0) -> Predictions:
-        # Rescoring only lowers a score, so a candidate under the threshold need not be localized.
-        candidates = self.head(self.levels(images, sizes), sizes, max(self.score_floor, threshold * 0.999))
+        candidates = self.head(self.levels(images, sizes), sizes, lowest_useful_score(self.score_floor, threshold))
         return suppress(candidates, 0.0, self.nms_iou, self.max_detections)
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:

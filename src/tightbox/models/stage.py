@@ -19,6 +19,7 @@ from tightbox.nn.losses import normalizer
 from tightbox.nn.matchers import Matches
 from tightbox.nn.rules import MaxIoUMatcher
 from tightbox.nn.selection import marked_rows
+from tightbox.nn.tracing import at_most
 from tightbox.sabl.side_aware import SideAware
 
 
@@ -50,7 +51,7 @@ class RegionVectors(nn.Module):
     def rest(self, vectors: Tensor, regions: Regions, key_count: int) -> Tensor:
         if self.relations:
             # Injected truth is never a key: it would tell the others where the objects are.
-            rank, keys = regions.rank.topk(min(key_count, vectors.shape[1]), largest=False)
+            rank, keys = regions.rank.topk(at_most(key_count, vectors.shape[1]), largest=False)
             embedded = relative_geometry(regions.boxes, keys)
         for index, layer in enumerate(self.layers):
             if index:
@@ -106,7 +107,7 @@ class Stage(nn.Module):
     def box_outputs(self, features: Tensor, boxes: Tensor, keys: KeySet | None, rows: Tensor | None = None) -> Tensor:
         """The localizer's [B, Q, classes or 1, channels] outputs at [B, Q] of the [B, R, 4] boxes, or at all."""
         if rows is not None:
-            features, boxes = features[torch.arange(len(rows), device=rows.device)[:, None], rows], take(boxes, rows)
+            features, boxes = features[torch.arange(rows.shape[0], device=rows.device)[:, None], rows], take(boxes, rows)
         if self.sides is None:
             return in_float32(self.locate, features).unflatten(-1, (-1, self.rules.localization.localizer.channels))
         if self.box_branch is not None:

@@ -94,7 +94,8 @@ class TightDetector(Detector):
 
         promise = everywhere.logits.detach().amax(-1).masked_fill(~usable, -torch.inf)
         cells = promise.topk(at_most(self.shape.candidates, promise.shape[1])).indices
-        candidates = Guesses(*(take(field, cells) for field in everywhere))
+        # Guessed anew, so that an export need not place a box at every cell.
+        candidates = self._guess([take(field, cells) for field in features], take(everywhere.priors, cells))
         points = None
         if self.enricher is not None:
             points = self.enricher.points(box_levels)

@@ -5,18 +5,21 @@ from torch import Tensor
 
 from tightbox.nn.boxes import take
 from tightbox.nn.matchers import Matches
+from tightbox.nn.tracing import at_most, is_tracing, top_marked
 
 
 def counting_is_free(tensor: Tensor) -> bool:
-    """Whether shapes may depend on values: that would stall a GPU, and fix an export's shapes to one input."""
-    return tensor.device.type == "cpu" and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    """Whether Python may read a count from values: that would stall a GPU, and fix an export to its example."""
+    return tensor.device.type == "cpu" and not (torch.compiler.is_compiling() or is_tracing())
 
 
 def marked_rows(mask: Tensor, most: int | None = None) -> Tensor:
     """Indices [B, Q >= 1] that cover the rows marked in a [B, N] mask, of which an image has at most `most`.
 
-    Unmarked rows fill the rest. Where counting is free, Q is as small as it can be; elsewhere it is `most`.
+    Unmarked rows fill the rest. On a CPU and in an export, Q is as small as it can be; elsewhere it is `most`.
     """
+    if is_tracing():
+        return top_marked(mask.float())[1]
     images, rows = mask.shape
     count = rows if most is None else min(most, rows)
     if counting_is_free(mask):
@@ -30,8 +33,8 @@ def best_pairs(logits: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The highest of [B, N, classes] logits, with their rows and classes, each [B, count] or shorter."""
     classes = logits.shape[-1]
     # The best pairs lie in the rows with the best maxima, which spares sorting millions of logits.
-    rows = logits.amax(-1).topk(min(count, logits.shape[1])).indices
-    values, pairs = take(logits, rows).flatten(1).topk(min(count, rows.shape[1] * classes))
+    rows = logits.amax(-1).topk(at_most(count, logits.shape[1])).indices
+    values, pairs = take(logits, rows).flatten(1).topk(at_most(count, rows.shape[1] * classes))
     return values, rows.gather(1, pairs // classes), pairs % classes
 
 

@@ -7,17 +7,15 @@ from torchvision.ops import batched_nms
 
 from tightbox.nn.boxes import extents, take
 from tightbox.nn.detector import Predictions
-from tightbox.nn.tracing import is_tracing
+from tightbox.nn.tracing import is_tracing, top_marked
 
 
 def suppress(candidates: Predictions, floor: float, overlap: float, limit: int) -> Predictions:
     """Drop empty boxes and scores up to `floor`, run NMS by class, and keep each image's best `limit`."""
     boxes, scores, labels = candidates
     scores = scores * ((scores > floor) & (extents(boxes).amin(-1) > 0))
-    if is_tracing():
-        # A trace cannot loop over the images. It keeps at least one row, since runtimes fail on empty batches.
-        scores = torch.ops.tightbox.surviving_scores(boxes, scores, labels, overlap, limit)
-        scores, rows = scores.topk((scores > 0).sum(1).max().clamp(min=1))  # type: ignore[arg-type]
+    if is_tracing():  # which cannot loop over the images
+        scores, rows = top_marked(torch.ops.tightbox.surviving_scores(boxes, scores, labels, overlap, limit))
         return Predictions(take(boxes, rows) * (scores > 0)[..., None], scores, labels.gather(1, rows))
     kept = [_survivors(*image, overlap, limit) for image in zip(boxes, scores, labels, strict=True)]
     fields = ([image[rows] for image, rows in zip(field, kept, strict=True)] for field in candidates)

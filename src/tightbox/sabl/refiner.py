@@ -14,16 +14,15 @@ FINE_SAMPLES = 2  # across each bin, so that the edge of a large object cannot s
 
 
 def sample_regions(features: Tensor, stride: int, boxes: Tensor, size: int) -> Tensor:
-    """Sample a [B, C, h, w] map at the centres of size x size bins of [B, R, 4] boxes, as [B * R, C, size, size]."""
-    images, channels, rows, columns = features.shape
+    """Sample a [B, C, h, w] map at the centres of size x size bins of [B, R, 4] boxes, as [B, C, R * size, size]."""
+    _, _, rows, columns = features.shape
     steps = (torch.arange(size, device=boxes.device) + 0.5) / size
     left, top, right, bottom = boxes[..., None].unbind(-2)
     x = torch.lerp(left, right, steps) * (2 / (columns * stride)) - 1
     y = torch.lerp(top, bottom, steps) * (2 / (rows * stride)) - 1
     points = torch.stack(torch.broadcast_tensors(x[:, :, None, :], y[:, :, :, None]), -1)
     samples = functional.grid_sample(features.float(), points.flatten(1, 2), align_corners=False)
-    samples = samples.permute(0, 2, 3, 1).reshape(images * boxes.shape[1], size, size, channels)
-    return samples.permute(0, 3, 1, 2)
+    return samples.contiguous(memory_format=torch.channels_last)
 
 
 class Refiner(nn.Module):
@@ -45,6 +44,8 @@ class Refiner(nn.Module):
         reach = around(centers(priors), extents(priors) * self.buckets.scale)
         regions = self.norm(self.fine(sample_regions(fine, self.strides[0], reach, self.size * FINE_SAMPLES)))
         regions = regions + sample_regions(self.coarse(coarse), self.strides[1], reach, self.size).to(regions.dtype)
+        # The regions lay one below the other until they were small, since parting them moves every value.
+        regions = regions.unflatten(2, (-1, self.size)).transpose(1, 2).flatten(0, 1)
         core = slice(self.size // 3, self.size - self.size // 3)
         content = self.content(regions[:, :, core, core].mean((2, 3), keepdim=True))
         regions = (regions + content + self.position.to(regions.dtype)).relu_()

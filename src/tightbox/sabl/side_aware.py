@@ -9,11 +9,11 @@ Pooling = Literal["attention", "max", "mean"]
 
 
 class AxisFeatures(nn.Module):
-    """Reduces [R, C, rows, columns] regions to [R, C, columns * upsample], pooling each column."""
+    """Reduces [R, C, S, S] regions to [R, C, S * upsample], pooling `across` the rows (2) or the columns (3)."""
 
-    def __init__(self, channels: int, convs: int, upsample: int, pooling: Pooling) -> None:
+    def __init__(self, channels: int, convs: int, upsample: int, pooling: Pooling, across: int) -> None:
         super().__init__()
-        self.pooling = pooling
+        self.pooling, self.across = pooling, across
         self.attention = nn.Conv2d(channels, 1, 1) if pooling == "attention" else None
         layers: list[nn.Module] = []
         for _ in range(convs):
@@ -24,10 +24,10 @@ class AxisFeatures(nn.Module):
 
     def pool(self, regions: Tensor) -> Tensor:
         if self.attention is None:
-            return regions.amax(2) if self.pooling == "max" else regions.mean(2)
+            return regions.amax(self.across) if self.pooling == "max" else regions.mean(self.across)
         # As in the authors' code: a sigmoid divided by its sum, not a softmax.
         weights = self.attention(regions).sigmoid()
-        return (regions * weights).sum(2) / weights.sum(2).clamp(min=1e-12)
+        return (regions * weights).sum(self.across) / weights.sum(self.across).clamp(min=1e-12)
 
     def forward(self, regions: Tensor) -> Tensor:
         return self.layers(self.pool(regions))
@@ -53,8 +53,8 @@ class SideAware(nn.Module):
         for _ in range(convs_2d):
             layers += [nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU(inplace=True)]
         self.convs = nn.Sequential(*layers)
-        self.x = AxisFeatures(channels, convs_1d, upsample, pooling)
-        self.y = AxisFeatures(channels, convs_1d, upsample, pooling)
+        self.x = AxisFeatures(channels, convs_1d, upsample, pooling, across=2)
+        self.y = AxisFeatures(channels, convs_1d, upsample, pooling, across=3)
         self.logits = None if regress_from else nn.Linear(channels, 1)
         self.offsets = nn.Linear(channels * (regress_from or 1), 1)
         for layer in self.modules():
@@ -69,7 +69,7 @@ class SideAware(nn.Module):
 
     def forward(self, regions: Tensor) -> Tensor:
         regions = self.convs(regions)
-        axes = torch.stack([self.x(regions), self.y(regions.mT)], 1).mT  # [R, 2, positions, C]
+        axes = torch.stack([self.x(regions), self.y(regions)], 1).mT  # [R, 2, positions, C]
         half = (axes.shape[2] + 1) // 2
         # Left, top, right, bottom, each from the outside inward.
         sides = torch.cat([axes[:, :, :half], axes[:, :, -half:].flip(2)], 1)
