@@ -2,15 +2,25 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
 from tightbox.nn.backbone import Backbone
+from tightbox.nn.winograd import WinogradConv
 
 
-class _FoldingConv(nn.Conv2d):
+class Follower(NamedTuple):
+    """The layer called `name` in `parent` is all that reads the output of `conv`."""
+
+    conv: nn.Module
+    parent: nn.Module
+    name: str
+
+
+class _FoldingConv(WinogradConv):
     """Applies its norm through its own weights whenever that norm uses fixed statistics."""
 
     partner: tuple[nn.BatchNorm2d]  # in a tuple, so that it is not registered a second time
@@ -35,12 +45,14 @@ def fold_norms_in_training(network: nn.Module) -> None:
 
 
 @torch.no_grad()
-def fold_norms_for_good(network: nn.Module) -> None:
-    """Fold once, for inference. The network can no longer be trained or saved."""
-    for parent, name, conv, norm in list(_pairs(network)):
+def fold_norms_for_good(network: nn.Module) -> list[Follower]:
+    """Fold once, for inference, and say where the norms were. The network can no longer be trained or saved."""
+    pairs = list(_pairs(network))
+    for parent, name, conv, norm in pairs:
         conv.weight, conv.bias = (nn.Parameter(tensor, requires_grad=False) for tensor in _folded(conv, norm))
         conv.__class__ = nn.Conv2d
         setattr(parent, name, _activation(norm))
+    return [Follower(conv, parent, name) for parent, name, conv, _ in pairs]
 
 
 def _folded(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
@@ -59,7 +71,8 @@ def _pairs(network: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Conv2d, nn.B
     misleading = {norm for part in network.modules() if isinstance(part, Backbone) for norm in _fed_otherwise(part)}
     for parent in network.modules():
         for (_, conv), (name, norm) in pairwise(parent.named_children()):
-            if type(conv) in (nn.Conv2d, _FoldingConv) and type(norm) in (nn.BatchNorm2d, BatchNormAct2d, _FoldedNorm):
+            is_plain = type(conv) in (nn.Conv2d, WinogradConv, _FoldingConv)
+            if is_plain and type(norm) in (nn.BatchNorm2d, BatchNormAct2d, _FoldedNorm):
                 assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
                 if norm.affine and norm.track_running_stats and norm not in misleading:
                     yield parent, name, conv, norm

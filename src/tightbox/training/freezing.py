@@ -6,6 +6,7 @@ from torch import nn
 
 from tightbox.nn.detector import Detector
 from tightbox.nn.folding import fold_norms_in_training
+from tightbox.nn.winograd import use_winograd_in_training
 from tightbox.training.recipe import Recipe
 
 
@@ -23,6 +24,7 @@ def prepare_for_training(network: Detector, recipe: Recipe) -> None:
                     conv.requires_grad_(False)
                     norm.requires_grad_(False)
     fold_norms_in_training(network)
+    use_winograd_in_training(network)
     network.train()
     for norm in {"none": nn.Identity(), "backbone": backbone, "all": network}[recipe.frozen_norms].modules():
         if isinstance(norm, nn.BatchNorm2d):
