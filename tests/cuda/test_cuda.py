@@ -1,5 +1,6 @@
 """What only a GPU can show. Nothing here downloads."""
 
+import copy
 import signal
 from contextlib import nullcontext
 
@@ -11,10 +12,11 @@ from training.tiny import at_step, drawn_batch, narrow_spec, records, train
 
 import tightbox
 from tightbox.architectures import MODEL_NAMES
+from tightbox.models import gpu
 from tightbox.models.backend import TorchBackend
 from tightbox.models.build import build
 from tightbox.training.distributed import meet
-from tightbox.training.drawn_shapes import draw_dataset
+from tightbox.training.drawn_shapes import draw_dataset, draw_scene
 from tightbox.training.recipe import Recipe
 from tightbox.training.team import Team
 from tightbox.training.trainer import Trainer
@@ -41,7 +43,7 @@ def test_compiled_training_starts_from_the_same_loss(data, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODEL_NAMES)
-def test_model_trains_in_half_precision_and_predicts_as_on_the_cpu(name, monkeypatch):
+def test_model_trains_in_half_precision_and_predicts_as_on_the_cpu(name):
     torch.manual_seed(0)
     spec, batch = narrow_spec(name), drawn_batch(range(3), empty=[2])
     network = build(with_no_floor(spec))
@@ -54,10 +56,54 @@ def test_model_trains_in_half_precision_and_predicts_as_on_the_cpu(name, monkeyp
         assert trainer.faults == 0 and all(loss.isfinite() for loss in losses.values()), (precision, losses)
         assert any(not torch.equal(*pair) for pair in zip(before, trainer.weights, strict=True)), precision
 
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     given = batch.images[:1].numpy(), batch.sizes[:1].numpy(), 0.0
-    on_cpu, on_gpu = (TorchBackend(network, torch.device(device)).run(*given) for device in ("cpu", DEVICE))
+    on_cpu, on_gpu = (TorchBackend(network, torch.device(on), float32=True).run(*given) for on in ("cpu", DEVICE))
     assert share_matched(on_cpu, on_gpu) >= 0.8
+    in_half = TorchBackend(network, torch.device(DEVICE))
+    boxes, scores, _ = in_half.run(*given)
+    assert boxes.dtype == scores.dtype == np.float32 and np.isfinite(boxes).all() and in_half.gpu.half
+    assert scores.max() == pytest.approx(on_cpu[1].max(), rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["tight-s", "atss-sabl-bvr", "faster-rcnn-nl-sabl"])
+def test_recorded_runs_give_what_plain_ones_do_on_new_images(name, monkeypatch):
+    torch.manual_seed(0)
+    network = build(with_no_floor(narrow_spec(name)))
+    batches = [(batch.images.numpy(), batch.sizes.numpy(), 0.0) for batch in map(drawn_batch, ([0], [1], [2, 3], [4]))]
+    backend = TorchBackend(network, torch.device(DEVICE), float32=True)
+    plain = [backend.run(*given) for given in batches]
+    monkeypatch.setattr(gpu, "PLAIN_RUNS", 0)
+    for _ in range(2):
+        for given, expected in zip(batches, plain, strict=True):
+            assert share_matched(expected, backend.run(*given)) >= 0.8
+        assert len(backend.network.backbone.recordings) == 2
+        backend = copy.deepcopy(backend)
+
+
+@pytest.mark.parametrize("plain_runs", [16, 0])
+def test_half_precision_keeps_the_bundled_models_boxes(plain_runs, monkeypatch):
+    monkeypatch.setattr(gpu, "PLAIN_RUNS", plain_runs)
+    images = [draw_scene(np.random.default_rng(seed))[0] for seed in range(4)]
+    exact, half = (tightbox.load(device=DEVICE, float32=float32) for float32 in (True, False))
+    errors = []
+    for image in images:
+        expected, found = exact.predict(image, 0.0), half.predict(image, 0.0)
+        errors += [np.abs(box - found.boxes).max(1).min() for box in expected.boxes[:5]]
+    assert half.backend.gpu.half and np.median(errors) < 0.5
+    given = np.zeros((1, 384, 384, 3), np.uint8), np.array([[384, 384]]), np.array([[[9, 9, 300, 200]]], np.float32)
+    assert all(field.dtype == np.float32 and np.isfinite(field).all() for field in half.backend.refine(*given))
+
+
+@pytest.mark.parametrize("plain_runs", [16, 0])
+def test_a_model_that_overflows_half_precision_falls_back_to_float32(plain_runs, monkeypatch, caplog):
+    monkeypatch.setattr(gpu, "PLAIN_RUNS", plain_runs)
+    torch.manual_seed(0)
+    network, batch = build(with_no_floor(narrow_spec("atss"))), drawn_batch([0])
+    with torch.no_grad():
+        network.pyramid.laterals[0].conv.weight *= 1e7  # the towers' norms undo it
+    given = batch.images.numpy(), batch.sizes.numpy(), 0.0
+    expected, found = (TorchBackend(network, torch.device(DEVICE), float32).run(*given) for float32 in (True, False))
+    assert "overflow half precision" in caplog.text and share_matched(expected, found) >= 0.8
 
 
 def with_no_floor(spec):

@@ -9,6 +9,7 @@ from tightbox.errors import TightboxError
 Device = Annotated[
     str | None, typer.Option(metavar="NAME", help="cpu, cuda, cuda:1, mps... Default: the best one at hand.")
 ]
+Float32 = Annotated[bool, typer.Option("--float32", help="On a GPU, do without half precision, to match a CPU.")]
 Tile = Annotated[
     bool | None,
     typer.Option(

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import tightbox
-from tightbox.cli.options import Device, Tile, TileSize, Tta, tiling
+from tightbox.cli.options import Device, Float32, Tile, TileSize, Tta, tiling
 from tightbox.cli.terminal import image_progress
 from tightbox.errors import TightboxError
 
@@ -37,6 +37,7 @@ def predict(
     videos: Annotated[bool, typer.Option("--videos", help=_VIDEOS)] = False,
     stride: Annotated[int, typer.Option(metavar="N", help="Look at every Nth frame of a video.")] = 1,
     device: Device = None,
+    float32: Float32 = False,
 ) -> None:
     """Find objects in images and videos."""
     # One message of ours names a damaged video, where these two would print a line for each frame.
@@ -57,6 +58,7 @@ def predict(
             videos=videos,
             stride=stride,
             device=device,
+            float32=float32,
             progress=progress,
         )
     saved = " and ".join(str(path) for path in (out, draw) if path)

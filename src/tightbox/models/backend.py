@@ -1,8 +1,8 @@
 """Runs a torch network for the torch-free predictor."""
 
 import copy
-from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,51 +10,47 @@ from numpy.typing import NDArray
 
 from tightbox.bvr.geometry import fix_maps_for_good
 from tightbox.models.devices import keep_freed_memory
+from tightbox.models.gpu import GpuRunner
 from tightbox.models.tight import TightDetector
 from tightbox.nn.detector import Detector
 from tightbox.nn.folding import fold_norms_for_good
-
-PLAIN_RUNS = 16  # of one shape, before cuDNN plans for it
+from tightbox.nn.fused import fuse_layers
 
 
 class TorchBackend:
-    """Holds its own copy of the network, tuned for inference."""
+    """Holds its own copy of the network, tuned for inference. Without `float32`, a GPU uses half precision."""
 
-    def __init__(self, network: Detector, device: torch.device) -> None:
+    def __init__(self, network: Detector, device: torch.device, float32: bool = False) -> None:
         keep_freed_memory()
         self.device = device
-        self.runs: Counter[tuple[int, ...]] = Counter()
         self.network = copy.deepcopy(network).eval().requires_grad_(False).to(device)
-        fold_norms_for_good(self.network)
+        followers = fold_norms_for_good(self.network)
         fix_maps_for_good(self.network)
+        if device.type == "cpu":
+            fuse_layers(self.network, followers)
+        self.gpu = GpuRunner(self.network, device, float32) if device.type == "cuda" else None
 
-    @torch.inference_mode()
     def run(
         self, images: NDArray[np.uint8], sizes: NDArray[np.int64], threshold: float
     ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int64]]:
-        batch = torch.from_numpy(images).to(self.device), torch.from_numpy(sizes).to(self.device)
-        with self._kernels(images.shape):
-            boxes, scores, labels = (field.cpu().numpy() for field in self.network(*batch, threshold))
+        boxes, scores, labels = self._call(lambda *batch: self.network(*batch, threshold), images, sizes)
         return boxes, scores, labels
 
-    @torch.inference_mode()
     def refine(
         self, images: NDArray[np.uint8], sizes: NDArray[np.int64], boxes: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Tighten [B, R, 4] boxes. Returns them, not clipped, and each side's [B, R, 4] confidence."""
         assert isinstance(self.network, TightDetector)
-        batch = (torch.from_numpy(array).to(self.device) for array in (images, sizes, boxes))
-        with self._kernels(images.shape):
-            tightened, confidence = self.network.refine(*batch)
-        assert confidence is not None
-        return tightened.cpu().numpy(), confidence.cpu().numpy()
+        tightened, confidence = self._call(self.network.refine, images, sizes, boxes)
+        return tightened, confidence
 
-    def _kernels(self, shape: tuple[int, ...]) -> AbstractContextManager[object]:
-        """cuDNN takes about a second to plan for each new shape, which a folder of mixed photos never repays.
+    @torch.inference_mode()
+    def _call(self, method: Callable[..., Iterable[Any]], *arrays: NDArray[Any]) -> list[NDArray[Any]]:
+        def work() -> list[NDArray[Any]]:
+            outputs = method(*(torch.from_numpy(array).to(self.device) for array in arrays))
+            return [output.cpu().numpy() for output in outputs]
 
-        Its shortened floats are off too, so that an image gives the same boxes in any batch and on a CPU.
-        """
-        if self.device.type != "cuda":
-            return nullcontext()
-        self.runs[shape] += 1
-        return torch.backends.cudnn.flags(enabled=self.runs[shape] > PLAIN_RUNS, allow_tf32=False)
+        if self.gpu is not None:
+            return self.gpu(work, arrays[0].shape)
+        with torch.autocast("cpu", enabled=False):
+            return work()

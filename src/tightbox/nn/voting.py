@@ -4,6 +4,7 @@ from torch import Tensor
 
 from tightbox.nn.boxes import iou, take
 from tightbox.nn.detector import Predictions
+from tightbox.nn.layers import without_autocast
 
 
 def vote(found: Predictions, boxes: Tensor, chances: Tensor, overlap: float) -> Predictions:
@@ -13,5 +14,6 @@ def vote(found: Predictions, boxes: Tensor, chances: Tensor, overlap: float) -> 
     """
     agrees = iou(found.boxes[:, :, None], boxes[:, None]) > overlap
     weights = take(chances.mT, found.labels).square() * agrees
-    means = weights @ boxes / weights.sum(-1, keepdim=True).clamp(min=1e-30)
+    with without_autocast(boxes):
+        means = weights @ boxes / weights.sum(-1, keepdim=True).clamp(min=1e-30)
     return found._replace(boxes=means)
