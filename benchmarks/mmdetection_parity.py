@@ -17,16 +17,23 @@ import tightbox
 PIXELS, SCORE = 0.1, 1e-3
 
 
-def compare(checkpoint: Path, scratch: Path) -> str:
-    tightbox.import_checkpoint(checkpoint, scratch / "model.safetensors")
-    ours = tightbox.load(scratch / "model.safetensors", device="cpu").predict(checkpoint.with_name("input.png"), 0.0)
-    theirs = {key: np.array(rows) for key, rows in json.loads(checkpoint.with_suffix(".json").read_text()).items()}
+def share_matched(answers: Path, ours: tightbox.Detections) -> float:
+    """Of MMDetection's boxes, those that we have too."""
+    theirs = {key: np.array(rows) for key, rows in json.loads(answers.read_text()).items()}
     same = (
         (np.abs(theirs["boxes"][:, None] - ours.boxes).max(-1) <= PIXELS)
         & (np.abs(theirs["scores"][:, None] - ours.scores) <= SCORE)
         & (theirs["labels"][:, None] == ours.labels)
     )
-    return f"| {checkpoint.stem} | {len(same)} | {len(ours.boxes)} | {same.any(1).mean():.0%} |"
+    return same.any(1).mean()
+
+
+def compare(checkpoint: Path, scratch: Path) -> str:
+    tightbox.import_checkpoint(checkpoint, scratch / "model.safetensors")
+    ours = tightbox.load(scratch / "model.safetensors", device="cpu").predict(checkpoint.with_name("input.png"), 0.0)
+    answers = checkpoint.with_suffix(".json")
+    count = len(json.loads(answers.read_text())["boxes"])
+    return f"| {checkpoint.stem} | {count} | {len(ours.boxes)} | {share_matched(answers, ours):.0%} |"
 
 
 def main() -> None:
