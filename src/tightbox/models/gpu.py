@@ -94,6 +94,7 @@ class GpuRunner:
 class Checksum:
     """A sum of the main parts' outputs. An overflow shows in it, where suppression would silently drop the boxes."""
 
+    @torch.inference_mode(False)  # recordings write to it
     def __init__(self, network: nn.Module, device: torch.device) -> None:
         self.total = torch.zeros((), device=device)
         for name, part in network.named_modules():
