@@ -36,9 +36,11 @@ def _surviving_scores(graph: Graph, boxes: Value, scores: Value, labels: Value, 
     return graph.op("ScatterND", nothing, places, graph.op("GatherND", scores, places))
 
 
-@symbolic_helper.parse_args("v", "v", "v", "v", "v", *"iiiiiiii", "b")
-def _deform_conv(graph: Graph, features: Value, weight: Value, offsets: Value, mask: Value, bias: Value, *n: int) -> Value:
-    strides, pads, dilations, groups, offset_groups = n[:2], n[2:4], n[4:6], n[6], n[7]
+def _deform_conv(graph: Graph, features: Value, weight: Value, offsets: Value, mask: Value, *rest: Value) -> Value:
+    bias, settings = rest[0], [symbolic_helper._get_const(setting, "i", "setting") for setting in rest[1:7]]
+    strides, pads, dilations = settings[:2], settings[2:4], settings[4:]
+    # torchvision reads the number of groups from shapes, which a trace holds as variables.
+    groups = graph.original_node.inputsAt(0).type().sizes()[1] // weight.type().sizes()[1]
     return graph.op(
         "DeformConv",
         *(features, weight, offsets, bias, mask),
@@ -46,7 +48,6 @@ def _deform_conv(graph: Graph, features: Value, weight: Value, offsets: Value, m
         pads_i=pads * 2,
         dilations_i=dilations,
         group_i=groups,
-        offset_group_i=offset_groups,
     )
 
 
@@ -71,7 +72,9 @@ def _flatten(graph: Graph, value: Value, first: int, last: int) -> Value:
 
 @symbolic_helper.parse_args("v", "i", "none")
 def _unflatten(graph: Graph, value: Value, axis: int, sizes: Value) -> Value:
-    return _reshaped(graph, value, axis, axis, _listed(graph, sizes))
+    parts = _listed(graph, sizes)
+    is_open = any(isinstance(part, int) and part < 0 for part in parts)
+    return _reshaped(graph, value, axis, axis, parts if is_open else [-1, *parts[1:]])
 
 
 def _expand(graph: Graph, value: Value, sizes: Value, _implicit: Value) -> Value:
