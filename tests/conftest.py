@@ -21,7 +21,7 @@ def shared():
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # Playwright keeps an event loop running, which other tests should not meet
 def browser():
     """The Chromium on PATH. Its tests skip without one, unless TIGHTBOX_REQUIRE_BROWSER is set, as in CI."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -47,8 +47,11 @@ class BucketStudy:
 
     def by_iou(self, values: Floats, starts: Sequence[float]) -> Floats:
         """The mean of [N] values in each bin of the priors' IoU; NaN in an empty one. The last bin runs to 1."""
-        bins, count = np.digitize(self.before, starts), len(starts) + 1
-        return ratio(np.bincount(bins, values, count), np.bincount(bins, minlength=count))[1:]
+        return ratio(np.histogram(self.before, [*starts, np.inf], weights=values)[0], self.counts(starts))
+
+    def counts(self, starts: Sequence[float]) -> NDArray[np.int64]:
+        """How many priors lie in each of those bins."""
+        return np.histogram(self.before, [*starts, np.inf])[0]
 
     def boxes_above(self, levels: Sequence[float]) -> tuple[Floats, Floats]:
         """How many boxes an image has at or above each IoU, before and after."""

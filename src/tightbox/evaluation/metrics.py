@@ -110,7 +110,7 @@ class Metrics:
             )
         if (empty := self.empty_images) and empty.images:
             yield (
-                f"False alarms per empty image: {empty.false_alarms_per_image:.2f} "
+                f"False alarms per empty image: {empty.false_alarms_per_image:.3g} "
                 f"({empty.with_false_alarms:.1f}% of the {empty.images} have one)."
             )
         elif empty:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from tightbox.errors import TightboxError
 from tightbox.inference.coco_results import match_classes, some
-from tightbox.model_file import WEIGHTS_FOLDER, encode_spec, locate, read_spec
+from tightbox.model_file import EXPORT_SUFFIXES, WEIGHTS_FOLDER, encode_spec, locate, read_spec
+from tightbox.model_hub import is_on_hub
 from tightbox.spec import ModelSpec
 from tightbox.whole_files import written_whole
 
@@ -97,9 +98,9 @@ def _most(point: Thresholds | ClassThreshold, measure: str) -> str:
 
 def editable_model(model: str | os.PathLike[str]) -> Path:
     """The file of a model whose thresholds may be changed: one that is the user's own, and not an export."""
-    if "://" in os.fspath(model):
+    if is_on_hub(os.fspath(model)):
         raise TightboxError(f"{model} is not a file of yours. Download a copy, and save the thresholds in that.")
-    if Path(model).suffix.lower() in (".json", ".onnx", ".xml"):
+    if Path(model).suffix.lower() in (".json", *EXPORT_SUFFIXES):
         raise TightboxError(
             f"Thresholds can't be saved in {model}. Save them in the trained model (.safetensors); "
             "exports made from it afterwards carry them."

@@ -63,13 +63,13 @@ def _axes(figure: Figure, left: float, top: float, width: float, height: float) 
 
 def _overview(axes: Axes, explanation: "Explanation", rows: Sequence[int]) -> None:
     height, width = explanation.image.shape[:2]
-    _photo(axes, explanation, np.array([0, 0, width, height]))
+    _photo(axes, explanation, np.array([0, 0, width, height]), key_size=70)
     found = explanation.detections
     for row in sorted({*range(min(len(found), _MOST_NUMBERED)), *rows}, reverse=True):
         box = found.boxes[row]
         _outline(axes, box, _BOX, linewidth=1.6 if row in rows else 0.8)
         tag = {"facecolor": _BOX, "edgecolor": "none", "pad": 1.5}
-        axes.text(box[2], box[1], str(row), ha="right", va="top", size=9, color="black", bbox=tag, clip_on=True)
+        axes.text(box[2], box[1], str(row), ha="right", va="bottom", size=9, color="black", bbox=tag, zorder=5)
     summary = {0: "Nothing reaches the threshold", 1: "1 box"}.get(len(found), f"{len(found)} boxes, best first")
     axes.set_title(summary, color=_INK, size=13)
 
@@ -88,7 +88,7 @@ def _close_up(figure: Figure, left: float, top: float, explanation: "Explanation
     width, height = _PHOTO * (extent / extent.max()).clip(0.5)
     x, y = left + (_CELL - width - _BARS) / 2, top + _HEADING + _BARS
     axes = _axes(figure, x, y, width, height)
-    _photo(axes, explanation, window)
+    _photo(axes, explanation, window, key_size=170)
     name = " ".join(found.class_names[0].split())
     name = name if len(name) <= 28 else name[:27] + "\N{HORIZONTAL ELLIPSIS}"
     _heading(figure, left + _CELL / 2, top + 0.2, f"{row}: {name}  {found.scores[0]:.2f}", _INK, 13)
@@ -120,9 +120,12 @@ def _buckets(photo: Axes, above: Axes, beside: Axes, placed: Placements, row: in
             photo.add_patch(_rectangle(band, facecolor=_BUCKET, alpha=0.45 * chance, linewidth=0))
         final = above.axvline if is_upright else beside.axhline
         final(placed.boxes[row, side], color=_BOX, linewidth=1.4)
+        inner = lines[len(lines) * 2 // 3]
+        label = (inner, 0.8) if is_upright else (0.55, inner)
+        (above if is_upright else beside).text(*label, SIDES[side], color=_MUTED, size=8, ha="center", va="center")
 
 
-def _photo(axes: Axes, explanation: "Explanation", window: Floats) -> None:
+def _photo(axes: Axes, explanation: "Explanation", window: Floats, key_size: int) -> None:
     """The part of the image in an xyxy window, with the keys that lie there."""
     height, width = explanation.image.shape[:2]
     left, top = np.floor(window[:2]).clip(0, [width - 1, height - 1]).astype(int)
@@ -134,7 +137,10 @@ def _photo(axes: Axes, explanation: "Explanation", window: Floats) -> None:
     if explanation.keys is not None:
         for keys, (_, marker, color) in zip(explanation.keys, _KEY_KINDS, strict=True):
             x, y, scores = keys[::-1].T
-            axes.scatter(x, y, 170 * scores, color, marker=marker, edgecolors="black", linewidths=0.6, zorder=4)
+            faded = (0.25 + 3 * scores).clip(0, 1)  # there is a fixed number of keys, and most of them mark nothing
+            axes.scatter(
+                x, y, key_size * scores, color, marker=marker, alpha=faded, edgecolors="black", lw=0.6, zorder=4
+            )
     axes.set(xlim=window[::2], ylim=window[:0:-2])
 
 

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 LEFT, RIGHT, TOP, BOTTOM = 36, 308, 8, 168  # of the plot, within a view of 320 by 208
 _MOST_ROWS = 11
 
+Line = tuple[str, ArrayLike, str]  # a name, values and a colour
+
 
 @dataclass(frozen=True)
 class Series:
@@ -60,14 +62,14 @@ def make_chart(
     caption: str,
     axis: str,
     xs: Sequence[float],
-    series: Sequence[tuple[str, ArrayLike, str]],
+    series: Sequence[Line],
     *,
     labels: Sequence[str] | None = None,
     limits: tuple[float, float] = (0, 0),
     style: str = ".1f",
     marker: float | None = None,
 ) -> Chart:
-    """Each series is a name, values and a colour. The y axis covers `limits` and all the values."""
+    """The y axis covers `limits` and all the values."""
     lines = [Series(name, np.asarray(values, float).tolist(), color) for name, values, color in series]
     known = [*limits, *(value for line in lines for value in line.values if not math.isnan(value))]
     labels = labels or [f"{x:.3g}" for x in xs]

@@ -1,15 +1,27 @@
 """The report's charts."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from tightbox.evaluation.bucket_study import BucketStudy
 from tightbox.evaluation.outcome import Outcome
-from tightbox.evaluation.report.charts import Chart, make_chart, round_ticks
+from tightbox.evaluation.report.charts import Chart, Line, make_chart, round_ticks
 from tightbox.evaluation.scoring import Scored
 
 COCO_IOUS = [level / 100 for level in range(50, 100, 5)]
 _PERCENT = (0, 100)
 _CURVE_POINTS = 101
+_BINS = [level / 10 for level in range(3, 10)]
+_MEAN_CAPTION = (
+    "How far off the true side still is, in % of the box: from the given side, from the middle of the chosen bucket, "
+    "and from the final side. Positive is outward."
+)
+_SPREAD_CAPTION = (
+    "The standard deviation of the same. The flatter the line with buckets, the less the offset has to depend on "
+    "how good the given box was."
+)
 
 
 def accuracy_charts(outcome: Outcome) -> list[Chart]:
@@ -54,51 +66,43 @@ def _found_by_iou(scored: Scored) -> Chart:
 
 
 def bucket_charts(study: BucketStudy) -> list[Chart]:
-    starts = [level / 10 for level in range(3, 10)]
-    ious = [
-        ("Before", study.by_iou(study.before, starts), "muted"),
-        ("After", study.by_iou(study.after, starts), "first"),
-    ]
-    before, after = study.boxes_above(COCO_IOUS)
+    before, after = (study.by_iou(ious, _BINS) for ious in (study.before, study.after))
+    fewer, more = study.boxes_above(COCO_IOUS)
+    positive = _BINS[2:]
+    origins = ("Without buckets", "muted"), ("With buckets", "second"), ("With offset", "first")
+    means, spreads = (
+        [(name, values, color) for (name, color), values in zip(origins, figures, strict=True)]
+        for figures in zip(*study.displacements(positive), strict=True)
+    )
     return [
-        make_chart(
-            "IoU before and after localization",
-            "The mean IoU with the nearest object. Where the blue line lies higher, SABL tightens the boxes.",
-            "IoU before, in bins of 0.1",
-            starts,
-            ious,
-            labels=[f"{start}+" for start in starts],
+        _binned(
+            "IoU before and after",
+            "The mean IoU with the nearest object. Where the blue line lies higher, localization tightens the boxes.",
+            _BINS,
+            [("Before", before, "muted"), ("After", after, "first")],
             limits=(0.3, 1),
             style=".3f",
         ),
+        _binned(
+            "Boxes in each bin",
+            "A bin with few boxes says little in the other charts.",
+            _BINS,
+            [("Boxes", study.counts(_BINS), "third")],
+            style=",.0f",
+        ),
         make_chart(
-            "Boxes above each IoU, before and after",
+            "Boxes above each IoU",
             "Boxes in an image with at least this IoU, of any class and score, before the last suppression.",
             "IoU",
             COCO_IOUS,
-            [("Before", before, "muted"), ("After", after, "first")],
+            [("Before", fewer, "muted"), ("After", more, "first")],
             style=".2f",
         ),
-        *_displacement_charts(study, starts[2:]),
+        _binned("Displacement: mean", _MEAN_CAPTION, positive, means),
+        _binned("Displacement: spread", _SPREAD_CAPTION, positive, spreads),
     ]
 
 
-def _displacement_charts(study: BucketStudy, starts: list[float]) -> list[Chart]:
-    origins = ("Without buckets", "muted"), ("With buckets", "second"), ("After the offset", "first")
-    texts = {
-        "Displacement: mean": "The way left to the true side, in % of the box: from the given side, from the middle "
-        "of the chosen bucket, and from the final side. Positive is outward.",
-        "Displacement: spread": "The standard deviation of the same. The flatter the line with buckets, the less the "
-        "fine step depends on how good the given box was.",
-    }
-    return [
-        make_chart(
-            title,
-            caption,
-            "IoU before, in bins of 0.1",
-            starts,
-            [(name, values, color) for (name, color), values in zip(origins, figures, strict=True)],
-            labels=[f"{start}+" for start in starts],
-        )
-        for (title, caption), figures in zip(texts.items(), zip(*study.displacements(starts), strict=True), strict=True)
-    ]
+def _binned(title: str, caption: str, starts: list[float], series: Sequence[Line], **options: Any) -> Chart:
+    labels = [f"{start}+" for start in starts]
+    return make_chart(title, caption, "IoU before, in bins of 0.1", starts, series, labels=labels, **options)

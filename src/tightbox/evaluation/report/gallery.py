@@ -75,7 +75,7 @@ def loosest_boxes(outcome: Outcome) -> list[Card]:
         row, both = outcome.hits[place], np.concatenate([boxes[place], truth[place]]).reshape(4, 2)
         middle, reach = (both.min(0) + both.max(0)) / 2, np.ptp(both, axis=0).max() * _CLOSE_UP_ROOM / 2
         outlines = [Outline(truth[place].tolist(), "green", dashed=True), Outline(boxes[place].tolist(), "blue")]
-        note = f"{scored.dataset.names[scored.results.labels[row]]}, IoU {overlaps[place]:.2f}"
+        note = f"IoU {overlaps[place]:.2f}, {scored.dataset.names[scored.results.labels[row]]}"
         sample = scored.split[int(scored.results.images[row])]
         cards.append(_card(sample, outlines, note, np.append(middle - reach, middle + reach)))
     return cards

@@ -43,7 +43,7 @@ class Subject:
         tile: bool | int | None,
         tta: bool,
     ) -> "Subject":
-        details = ["a results file"]
+        details = ["A results file"]
         if model:
             details = [f"{model.spec.name} at {model.spec.preprocessing.long_side} px"]
             details += ["tiled"] * bool(model.spec.tile if tile is None else tile) + ["multi-scale"] * tta
