@@ -63,7 +63,7 @@ def _detecting(file: ExportFile, source: Model) -> NDArray[np.bool_]:
 
 
 def _are_among(wanted: Detections, found: Detections) -> NDArray[np.bool_]:
-    same_score = np.isclose(wanted.scores[:, None], found.scores, rtol=SCORE_TOLERANCE, atol=1e-6)
+    same_score = np.isclose(wanted.scores[:, None], found.scores, rtol=SCORE_TOLERANCE, atol=0)
     same_place = np.abs(wanted.boxes[:, None] - found.boxes).max(-1, initial=0) < PIXEL_TOLERANCE
     same_box = same_place & (wanted.labels[:, None] == found.labels)
     # Among equal scores, which a barely trained model gives, each runtime makes its own choice.

@@ -62,6 +62,11 @@ def _sinh(graph: Graph, value: Value) -> Value:
     return graph.op("Mul", graph.op("Sub", grown, shrunk), _constant(graph, 0.5))
 
 
+def _sigmoid(graph: Graph, value: Value) -> Value:
+    # ONNX Runtime's is off by 1e-7 whatever the value, which shuffles the ranks of faint keys and candidates.
+    return graph.op("Reciprocal", graph.op("Add", graph.op("Exp", graph.op("Neg", value)), _constant(graph, 1.0)))
+
+
 # The exporter's own forms of the next four work out ranks and axes on every run, in up to twenty nodes each.
 
 
@@ -118,6 +123,7 @@ TRANSLATIONS: dict[str, Callable[..., Value]] = {
     "torchvision::deform_conv2d": _deform_conv,
     "aten::mT": _transposed,
     "aten::sinh": _sinh,
+    "aten::sigmoid": _sigmoid,
     "aten::flatten": _flatten,
     "aten::unflatten": _unflatten,
     "aten::expand": _expand,

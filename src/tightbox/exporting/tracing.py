@@ -51,6 +51,7 @@ def trace(network: Detector, canvases: NDArray[np.uint8]) -> onnx.ModelProto:
         port.name: {axis: size for axis, size in enumerate(port.shape) if isinstance(size, str)}
         for port in (CANVASES, SIZES, FLOORED_THRESHOLD)
     }
+    torch._C._jit_set_onnx_log_enabled(False)  # or a failure would print the whole graph among the results
     # The newer exporter must prove things of every size that depends on values, which NMS and RoIAlign defeat.
     # The tracer warns of each constant in the network; the comparison with the source tells if one mattered.
     with translations(), warnings.catch_warnings(action="ignore"), torch.no_grad():
