@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,33 +36,44 @@ def convert_dataset(
     if (writer := WRITERS.get(to.lower())) is None:
         raise TightboxError(f"Cannot convert to {to!r}. Choose from {', '.join(WRITERS)}.")
     folder = Path(out).expanduser()
-    _require_free(folder, [data.root if isinstance(data, Dataset) else Path(data).expanduser()])
+    require_free(folder, [data.root if isinstance(data, Dataset) else Path(data).expanduser()])
     dataset = data if isinstance(data, Dataset) else read_dataset(data, voc_origin=voc_origin, **reading)
-    images = {path for split in dataset.splits.values() for path in split.paths} - _faulty_images(dataset)
-    # The images may lie away from the main file. A folder above that file is no part of the dataset.
-    _require_free(folder, set(map(Path, set(map(os.path.dirname, images)))) - set(dataset.root.parents))
+    require_free(folder, image_folders(dataset))
     _check_losses(dataset, to.lower())
     names = _file_names(dataset, apart="{split}" in writer.image_folder)
-    existed = folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with filled_whole(folder):
         writer.write(dataset, names, folder, voc_origin)
         if copy_images:
             _copy_images(dataset, names, folder, writer.image_folder)
-    except BaseException as error:  # half a dataset would pass for a whole one
+    return folder
+
+
+@contextmanager
+def filled_whole(folder: Path) -> Iterator[None]:
+    """Make a new or empty folder, and undo it if the block fails: half a dataset would pass for a whole one."""
+    existed = folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException as error:
         for leftover in folder.iterdir() if existed else [folder]:
             leftover.unlink() if leftover.is_file() else shutil.rmtree(leftover, ignore_errors=True)
         if isinstance(error, OSError):
             raise TightboxError(f"{error.filename or folder}: {error.strerror}. Nothing was written.") from error
         raise
-    return folder
 
 
-def _faulty_images(dataset: Dataset) -> set[str]:
+def faulty_images(dataset: Dataset) -> set[str]:
     return {problem.file for problem in dataset.problems if problem.kind in IMAGE_FAULTS}
 
 
-def _require_free(out: Path, sources: Iterable[Path]) -> None:
+def image_folders(dataset: Dataset) -> set[Path]:
+    """The images may lie away from the main file. A folder above that file is no part of the dataset."""
+    images = {path for split in dataset.splits.values() for path in split.paths} - faulty_images(dataset)
+    return set(map(Path, set(map(os.path.dirname, images)))) - set(dataset.root.parents)
+
+
+def require_free(out: Path, sources: Iterable[Path]) -> None:
     if any(map(out.resolve().is_relative_to, map(Path.resolve, sources))):
         raise TightboxError(f"{out} lies inside the dataset, which is never written to. Choose a folder outside it.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -103,7 +115,7 @@ def _file_names(dataset: Dataset, apart: bool) -> FileNames:
 
 
 def _copy_images(dataset: Dataset, names: FileNames, out: Path, image_folder: str) -> None:
-    faulty = _faulty_images(dataset)
+    faulty = faulty_images(dataset)
     for split_name, split in dataset.splits.items():
         folder = out / image_folder.format(split=split_name)
         folder.mkdir(parents=True, exist_ok=True)

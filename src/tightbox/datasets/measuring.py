@@ -32,7 +32,7 @@ def measure(draft: Draft, entries: list[Entry], rows: Rows) -> NDArray[np.int64]
         entry, own = entries[position], slice(offsets[position], offsets[position + 1])
         height, width = sizes[position].tolist()
         if unrotated[position]:
-            rows.boxes[own] = _turn_boxes(rows.boxes[own], Header(height, width, orientations[position]))
+            rows.boxes[own] = turn_boxes(rows.boxes[own], Header(height, width, orientations[position]))
             message = "was labelled without its EXIF rotation, so its boxes were turned with it"
             draft.notice("labelled unrotated", entry.path, message, entry.split)
         else:
@@ -73,7 +73,7 @@ def _labelled_unrotated(
     return fits_stored & telling
 
 
-def _turn_boxes(boxes: NDArray[np.float64], header: Header) -> NDArray[np.float64]:
+def turn_boxes(boxes: NDArray[np.float64], header: Header) -> NDArray[np.float64]:
     turned = boxes[:, [1, 0, 3, 2]] if header.orientation > 4 else boxes.copy()
     if header.orientation in (2, 3, 6, 7):
         turned[:, [0, 2]] = header.width - turned[:, [2, 0]]

@@ -37,9 +37,15 @@ def read_dataset(
         splits: Keep only these, and open no image of the others. A dataset with none of them is given whole.
         strict: False lists labels that cannot be read among the problems, and gives the rest, instead of raising.
     """
-    draft = Draft(_open_tree(path, images), voc_origin)
-    if voc_origin not in (0, 1):
-        raise TightboxError(f"The VOC origin is 0 or 1, not {voc_origin}.")
+    return read_into(Draft(open_tree(path, images), voc_origin), path, format, splits, strict)
+
+
+def read_into(
+    draft: Draft, path: FilePath, format: str | None, splits: Collection[str] | None = None, strict: bool = True
+) -> Dataset:
+    """`read_dataset`, which leaves in `draft` the label file that each image came from."""
+    if draft.voc_origin not in (0, 1):
+        raise TightboxError(f"The VOC origin is 0 or 1, not {draft.voc_origin}.")
     files, others = find_label_files(draft.tree)
     chosen = choose_format(draft.tree, files, others, format)
     if len(files) > 1 and format is None:
@@ -85,7 +91,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _open_tree(path: FilePath, images: FilePath | None) -> Tree:
+def open_tree(path: FilePath, images: FilePath | None) -> Tree:
     data, folder = Path(os.path.expanduser(path)), None if images is None else Path(os.path.expanduser(images))
     if not (os.path.isdir(data) or os.path.isfile(data)):
         raise TightboxError(f"{path}: no such folder or file.")

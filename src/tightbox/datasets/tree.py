@@ -37,7 +37,7 @@ class Tree:
     def __init__(self, path: Path, images: Path | None = None) -> None:
         self.main_file = os.path.abspath(path) if path.is_file() else None
         self.root = os.path.dirname(self.main_file) if self.main_file else os.path.abspath(path)
-        self._image_root = os.path.abspath(images) if images else None
+        self.image_root = os.path.abspath(images) if images else None
         self._prefix = os.path.join(self.root, "")
         self._images: dict[str, dict[str, list[str]]] = {}
         self._likely: dict[tuple[str, str, str | None], list[str]] = {}
@@ -133,7 +133,7 @@ class Tree:
             bases += [self.root, os.path.dirname(beside)]
         if self._is_bare(origin):
             bases.insert(0, self.root)
-        bases = [self._image_root] if self._image_root else bases
+        bases = [self.image_root] if self.image_root else bases
         first, *others = dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases)
         self.images_in(first)
         return [first, *filter(self.images_in, others)]
@@ -164,8 +164,8 @@ class Tree:
     def _folder_words(self) -> dict[str, frozenset[str]]:
         """Every folder with images. Labels that lie apart from any image also reach the image folders next door."""
         base, folders = self.root, self.folders
-        if self._image_root:
-            base, folders = self._image_root, _list_folders(self._image_root, 64)
+        if self.image_root:
+            base, folders = self.image_root, _list_folders(self.image_root, 64)
         elif not any(is_image_name(name) for names in folders.values() for name in names):
             base, folders = os.path.dirname(self.root), {}
             is_split = layout.split_called(os.path.basename(self.root))

@@ -43,7 +43,7 @@ def _write_coco(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) 
             "images": [{"id": id, "file_name": file, "width": w, "height": h} for id, file, (h, w) in images],
             "annotations": list(map(_CocoAnnotation, *(column.tolist() for column in columns))),
         }
-        _write(out / "annotations" / f"instances_{name}.json", msgspec.json.encode(content))
+        write_file(out / "annotations" / f"instances_{name}.json", msgspec.json.encode(content))
 
 
 class _CocoAnnotation(msgspec.Struct, gc=False):
@@ -59,7 +59,7 @@ def _write_yolo(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) 
     numbers = dataset.category_ids if dataset.format == "yolo" else range(len(dataset.names))
     config: dict[str, Any] = {name: f"images/{name}" for name in dataset.splits}
     config["names"] = dict(zip(numbers, dataset.names, strict=True))
-    _write(out / "data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
+    write_file(out / "data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
     for name, split in dataset.splits.items():
         boxes = split.objects.exact_boxes / split.sizes[split.owners][:, [1, 0, 1, 0]]
         fractions = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]).tolist()
@@ -71,7 +71,7 @@ def _write_yolo(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) 
         ]
         (out / "images" / name).mkdir(parents=True, exist_ok=True)
         for file, text in zip(names[name], _by_image(split, rows), strict=True):
-            _write(out / "labels" / name / f"{os.path.splitext(file)[0]}.txt", text.encode())
+            write_file(out / "labels" / name / f"{os.path.splitext(file)[0]}.txt", text.encode())
 
 
 def _write_voc(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) -> None:
@@ -98,8 +98,8 @@ def _write_voc(dataset: Dataset, names: FileNames, out: Path, voc_origin: int) -
                 f"    <width>{width}</width>\n    <height>{height}</height>\n    <depth>3</depth>\n  </size>\n"
                 f"{objects}</annotation>\n"
             )
-            _write(out / "Annotations" / f"{stem}.xml", text.encode())
-        _write(out / "ImageSets" / "Main" / f"{name}.txt", "".join(f"{stem}\n" for stem in stems).encode())
+            write_file(out / "Annotations" / f"{stem}.xml", text.encode())
+        write_file(out / "ImageSets" / "Main" / f"{name}.txt", "".join(f"{stem}\n" for stem in stems).encode())
 
 
 def _declared_sizes(split: Split) -> list[list[int]]:
@@ -111,7 +111,7 @@ def _by_image(split: Split, rows: list[str]) -> Iterator[str]:
     return ("".join(rows[start:stop]) for start, stop in pairwise(offsets))
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes) -> None:
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True)
     path.write_bytes(content)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 LEAST_STEP = 12  # grey levels from one pixel to the next
-CALM = 0.3  # of an edge's step, the most that the pixels outside it may show
+CALM = 0.25  # of an edge's step, the most that the pixels outside it may show
 LEAST_CALM_RUN = 4
 BLUR = 2  # pixels by which an edge may spread to either side
 SMOOTHINGS = (1, 5, 15)  # pixels along the side. Less keeps a pointed tip, more finds an edge in noise
@@ -21,18 +21,19 @@ def nearest_edge(image: NDArray[np.uint8], box: list[float], side: int, reaches:
     reach, overhang = reaches[axis], reaches[1 - axis]
     calm_run = max(LEAST_CALM_RUN, round(reach / 3))
     half = int(reach) + calm_run + BLUR + 2
-    across = slice(max(round(position) - half, 0), round(position) + half)
-    along = slice(max(int(box[1 - axis] - overhang), 0), int(box[3 - axis] + overhang) + 1)
-    strip = np.asarray(cv2.transpose(image[across, along])) if axis else image[along, across]
     inward = 1 if side < 2 else -1
-    outermost = across.start if side < 2 else across.start + strip.shape[1]
-    if strip.shape[1] < calm_run + 3 * BLUR + 2:
-        return None
-    pixels = (strip if side < 2 else cv2.flip(strip, 1)).astype(np.float32)
+    outermost = round(position) - inward * half
+    # Beyond the image's border its last pixel repeats. That is calm, but some of the calm must be real.
+    inset = LEAST_CALM_RUN + BLUR
+    low, high = max(position - reach, inset), min(position + reach, image.shape[1 - axis] - inset)
+    across = (outermost + inward * np.arange(2 * half) - (side >= 2)).clip(0, image.shape[1 - axis] - 1)
+    along = slice(max(int(box[1 - axis] - overhang), 0), int(box[3 - axis] + overhang) + 1)
+    strip = image[across, along].swapaxes(0, 1) if axis else image[along, across]
+    pixels = np.ascontiguousarray(strip, np.float32)
     steps = pixels[:, 1:] - pixels[:, :-1]
     for smoothing in SMOOTHINGS:
         depths = _clean_edges(np.asarray(cv2.blur(steps, (1, smoothing))), calm_run)
-        if found := [edge for depth in depths if abs((edge := outermost + inward * depth) - position) <= reach]:
+        if found := [edge for depth in depths if low <= (edge := outermost + inward * depth) <= high]:
             return min(found, key=lambda edge: abs(edge - position))
     return None
 
@@ -53,8 +54,9 @@ def _clean_edges(steps: NDArray[np.float32], calm_run: int) -> list[float]:
     depths = []
     for depth in (np.flatnonzero(begins) + lead).tolist():
         row, channel = np.unravel_index(sizes[:, depth].argmax(), (len(steps), 3))
-        # The centre of a step is where a pixel's coverage, or a lens's blur, is at half.
-        near = steps[row, depth - BLUR : depth + BLUR + 1, channel] * np.sign(steps[row, depth, channel])
-        weights = (near - behind[depth - lead] / 2).clip(0)
-        depths.append(depth + 1 + float(weights @ np.arange(-BLUR, BLUR + 1) / weights.sum()))
+        rise = steps[row, depth - BLUR : depth + BLUR + 2, channel] * np.sign(steps[row, depth, channel])
+        if rise[-1] <= CALM * rise.max():  # otherwise the edge is too soft to have one place
+            # The centre of a step is where a pixel's coverage, or a lens's blur, is at half.
+            weights = (rise - behind[depth - lead] / 2).clip(0)
+            depths.append(depth + 1 + float(weights @ np.arange(-BLUR, BLUR + 2) / weights.sum()))
     return depths

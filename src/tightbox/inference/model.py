@@ -18,7 +18,7 @@ from tightbox.images import ImageSource, to_rgb
 from tightbox.inference.backend import Backend
 from tightbox.inference.given_boxes import read_boxes
 from tightbox.inference.plan import Plan
-from tightbox.inference.refining import refine_boxes, require_refiner
+from tightbox.inference.refining import check_refining, refine_boxes
 from tightbox.inference.threads import map_ahead
 from tightbox.inference.views import View
 from tightbox.spec import ModelSpec
@@ -127,24 +127,24 @@ class Model:
             raise TightboxError(f"A stream takes images, not one path. For a folder, use tightbox.predict: {sources}.")
         plan = Plan.choose(self.spec, threshold, tile, tta)
         # A job with many views holds its whole image, so few of those are read ahead.
-        depth = None if plan.tile or plan.tta else _MOST_WAITING_IMAGES
+        depth = None if plan.tile or plan.tta else _MOST_WAITING_IMAGES // 2
         return self._run(map_ahead(partial(_prepare, plan), sources, depth), plan)
 
-    def refine(self, source: ImageSource, boxes: Any) -> Detections:
+    def refine(self, source: ImageSource, boxes: Any, *, margin: float = 0.0) -> Detections:
         """Tighten the boxes of one image, whatever their class. Their count and order stay.
 
         `boxes` are [N, 4] xyxy in the image's pixels, or the results of tightbox, supervision or Ultralytics, whose
         scores and classes are kept. The result has a `side_confidence`; a side that the model is unsure of is not
         moved. Boxes that come without scores get their sides' mean confidence.
+
+        `margin` pads every side, within the image: by a share of the box if it is under 1, else by pixels.
         """
-        require_refiner(self.spec)
+        check_refining(self.spec, margin)
         image = to_rgb(source)
         given = read_boxes(boxes, *image.shape[:2])
-        tight, confidence = (
-            part.astype(np.float32) for part in refine_boxes(self.backend, self.spec, image, given.boxes)
-        )
+        tight, confidence = refine_boxes(self.backend, self.spec, image, given.boxes, margin)
         scores = confidence.mean(1) if given.scores is None else given.scores
-        return Detections(tight, scores, given.labels, given.names, confidence)
+        return Detections(tight.astype(np.float32), scores, given.labels, given.names, confidence)
 
     def _run(self, jobs: Iterable[_Job], plan: Plan) -> Iterator[Prediction]:
         # Normalization layers see the padding, so only canvases of one shape may share a batch.

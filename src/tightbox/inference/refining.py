@@ -1,5 +1,6 @@
 """Tightening any boxes with SABL's stage: look at each, keep the sides that are sure, finish on the pixels."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,14 +14,19 @@ from tightbox.spec import ModelSpec
 
 SURE = 0.6  # the confidence from which a side is moved
 MOST_BOXES = 512  # in one call of the backend, which bounds its memory
-LEAST_SHRINK = 2.0  # how far an image must be scaled down for the model before its own pixels tell more
+NEARBY = 0.2  # of a box, as far as the stage looks beyond it
+BLANK = 1.0  # grey levels of standard deviation
+LEAST_SHRINK = 3.0  # how far an image must be scaled down for the model before its own pixels tell more
+LEAST_CLEAN_SIDES = 3
 EDGE_REACH = 0.05  # of the box
 EDGE_REACH_LIMITS = (1.0, 4.0)  # in pixels of the scaled-down image. A wider gap is the labels' own convention
 
 Boxes = NDArray[np.float64]
 
 
-def require_refiner(spec: ModelSpec) -> None:
+def check_refining(spec: ModelSpec, margin: float) -> None:
+    if not 0 <= margin < np.inf:
+        raise TightboxError(f"The margin is {margin}. Give a share of the box, such as 0.05, or pixels, such as 4.")
     if not (isinstance(spec.architecture, TightArchitecture) and spec.architecture.sabl):
         raise TightboxError(
             f"This {spec.name} model has no SABL stage that takes boxes from elsewhere, so it cannot refine. "
@@ -28,7 +34,9 @@ def require_refiner(spec: ModelSpec) -> None:
         )
 
 
-def refine_boxes(backend: Backend, spec: ModelSpec, image: NDArray[np.uint8], boxes: Boxes) -> tuple[Boxes, Boxes]:
+def refine_boxes(
+    backend: Backend, spec: ModelSpec, image: NDArray[np.uint8], boxes: Boxes, margin: float = 0.0
+) -> tuple[Boxes, NDArray[np.float32]]:
     """Tighten [N, 4] finite xyxy boxes; also returns each side's confidence.
 
     A box that has no area in the image comes back as it is, with confidence 0. The others are clipped to the image.
@@ -36,9 +44,11 @@ def refine_boxes(backend: Backend, spec: ModelSpec, image: NDArray[np.uint8], bo
     height, width = image.shape[:2]
     clipped = boxes.clip(0, [width, height] * 2)
     visible = (clipped[:, 2:] > clipped[:, :2]).all(1)
-    refined, confidence = boxes.copy(), np.zeros_like(boxes)
+    refined, confidence = boxes.copy(), np.zeros(boxes.shape, np.float32)
     if visible.any():
-        refined[visible], confidence[visible] = _refine_visible(backend, spec, image, clipped[visible])
+        tight, confidence[visible] = _refine_visible(backend, spec, image, clipped[visible])
+        padding = margin * (np.tile(tight[:, 2:] - tight[:, :2], 2) if margin < 1 else 1)
+        refined[visible] = (tight + np.multiply(padding, [-1, -1, 1, 1])).clip(0, [width, height] * 2)
     return refined, confidence
 
 
@@ -68,7 +78,15 @@ def _look(backend: Backend, view: View, canvas: NDArray[np.uint8], boxes: Boxes)
         for first in range(0, len(boxes), MOST_BOXES)
     ]
     found, confidence = (np.concatenate(field, 1)[0].astype(np.float64) for field in zip(*parts, strict=True))
+    confidence[_are_blank(canvas[: view.size[0], : view.size[1]], shown)] = 0
     return view.to_image(found), confidence[:, [2, 1, 0, 3]] if view.flipped else confidence
+
+
+def _are_blank(pixels: NDArray[np.uint8], boxes: NDArray[np.float32]) -> list[bool]:
+    """Whether there is nothing to see in or near each box. The stage has learnt that there always is, and guesses."""
+    reach = np.tile(boxes[:, 2:] - boxes[:, :2], 2) * NEARBY + 2
+    regions = (boxes + reach * [-1, -1, 1, 1]).clip(0).astype(int).tolist()
+    return [cv2.meanStdDev(pixels[top:bottom, left:right])[1].max() < BLANK for left, top, right, bottom in regions]
 
 
 def _on_edges(image: NDArray[np.uint8], boxes: Boxes, sure: NDArray[np.bool_], shrink: float) -> Boxes:
@@ -76,7 +94,11 @@ def _on_edges(image: NDArray[np.uint8], boxes: Boxes, sure: NDArray[np.bool_], s
     reaches = (extents * EDGE_REACH).clip(*np.multiply(EDGE_REACH_LIMITS, shrink))
     reaches = np.minimum(reaches, extents / 4)
     placed = boxes.copy()
-    for row, side in np.argwhere(sure & (extents > 0).all(1, keepdims=True)).tolist():
-        if (edge := nearest_edge(image, boxes[row].tolist(), side, reaches[row].tolist())) is not None:
-            placed[row, side] = edge
+    for row in np.flatnonzero((extents > 0).all(1) & sure.any(1)).tolist():
+        edges = np.array(
+            [nearest_edge(image, boxes[row].tolist(), side, reaches[row].tolist()) for side in range(4)], float
+        )
+        # One or two clean sides are common by chance in a photo, where the labels' convention is the better guide.
+        if np.isfinite(edges).sum() >= LEAST_CLEAN_SIDES:
+            placed[row] = np.where(np.isfinite(edges) & sure[row], edges, boxes[row])
     return placed

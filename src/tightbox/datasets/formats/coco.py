@@ -86,7 +86,7 @@ def _read_file(draft: Draft, path: str, labels: dict[tuple[str, int], int]) -> N
 
     owners = np.fromiter(map(images.get, column("image_id"), repeat(-1)), np.int64)
     for row in np.flatnonzero(owners < 0):
-        owners[row] = images.get(_plain_id(annotations[row].image_id, from_text=True), -1)
+        owners[row] = images.get(plain_id(annotations[row].image_id, from_text=True), -1)
     try:
         classes = np.fromiter(map(categories.__getitem__, column("category_id")), np.int64)
     except KeyError as error:
@@ -148,7 +148,7 @@ def _add_images(draft: Draft, path: str, images: list[_Image]) -> dict[Id, int]:
     names: dict[Id, str] = {}
     listed = {image.file_name for image in images}
     for image in images:
-        image_id = _plain_id(image.id)
+        image_id = plain_id(image.id)
         name = image.file_name or "/".join((image.coco_url or str(image_id)).split("/")[-2:])
         if image_id in positions:
             if names[image_id] != name:
@@ -162,7 +162,7 @@ def _add_images(draft: Draft, path: str, images: list[_Image]) -> dict[Id, int]:
         positions[image_id] = draft.add_image(place, path, split, size, image_id)
         names[image_id] = name
     # Some scripts quote an id in one list and not in the other.
-    quoted = {_plain_id(id, from_text=True): position for id, position in positions.items() if isinstance(id, str)}
+    quoted = {plain_id(id, from_text=True): position for id, position in positions.items() if isinstance(id, str)}
     return quoted | positions
 
 
@@ -170,7 +170,7 @@ def _suffix_swapped(name: str, donor: str) -> str:
     return name[: name.rfind(".")] + donor[donor.rfind(".") :]
 
 
-def _plain_id(value: Id, from_text: bool = False) -> int | str:
+def plain_id(value: Id, from_text: bool = False) -> int | str:
     if isinstance(value, float):
         return int(value) if value.is_integer() else str(value)
     if from_text and isinstance(value, str) and value.isdecimal() and len(value) < 20:

@@ -95,7 +95,7 @@ def _labels_for(label_file: str, labels: dict[str, dict[int, int]]) -> dict[int,
 def _read_rows(draft: Draft, image: int, path: str, labels: dict[int, int], is_named: bool, is_pose: bool) -> None:
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
         try:
-            values = _parse_row(line)
+            values = parse_row(line)
             if not values:
                 continue
             box = _row_box(values[1:5] if is_pose else values[1:])
@@ -109,7 +109,7 @@ def _read_rows(draft: Draft, image: int, path: str, labels: dict[int, int], is_n
         draft.add_box(image, labels[int(values[0])], box)
 
 
-def _parse_row(line: str) -> list[float]:
+def parse_row(line: str) -> list[float]:
     try:
         return list(map(float, line.split()))
     except ValueError:
