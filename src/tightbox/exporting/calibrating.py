@@ -85,7 +85,9 @@ def observe(model: onnx.ModelProto, layers: Sequence[Layer], canvases: Iterable[
     for name, layer in tensors.items():
         axes = [0, *range(2, layer.weight.ndim)] if layer.is_convolution else []  # none means all
         probed.graph.initializer.append(numpy_helper.from_array(np.array(axes, np.int64), f"{name}/axes"))
-        probed.graph.node.extend(helper.make_node(kind, [name, f"{name}/axes"], [f"{name}/{kind}"]) for kind in reductions)
+        probed.graph.node.extend(
+            helper.make_node(kind, [name, f"{name}/axes"], [f"{name}/{kind}"]) for kind in reductions
+        )
         probed.graph.node.append(helper.make_node("Shape", [name], [f"{name}/Shape"]))
     names = [f"{name}/{kind}" for name in tensors for kind in (*reductions, "Shape")]
     columns = dict(zip(names, zip(*run_trunk(probed, names, canvases), strict=True), strict=True))

@@ -115,7 +115,9 @@ def _listed(graph: Graph, sizes: Value) -> list[Value]:
 def _vector(graph: Graph, sizes: list[Value]) -> Value:
     if all(isinstance(size, int) for size in sizes):
         return _constant(graph, sizes)
-    return graph.op("Concat", *(_constant(graph, [size]) if isinstance(size, int) else size for size in sizes), axis_i=0)
+    return graph.op(
+        "Concat", *(_constant(graph, [size]) if isinstance(size, int) else size for size in sizes), axis_i=0
+    )
 
 
 TRANSLATIONS: dict[str, Callable[..., Value]] = {

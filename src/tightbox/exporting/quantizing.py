@@ -83,7 +83,9 @@ class Quantizer:
         self.nodes.append(helper.make_node("DequantizeLinear", [f"{target}/whole", *steps], [target]))
         self.rounded[name, by_channel] = target, scale
 
-    def _dequantized(self, name: str, reader: onnx.NodeProto, whole: NDArray[Any], scale: NDArray[Any], axis: int) -> str:
+    def _dequantized(
+        self, name: str, reader: onnx.NodeProto, whole: NDArray[Any], scale: NDArray[Any], axis: int
+    ) -> str:
         parts = {"whole": whole, "scale": scale.astype(np.float32), "zero": np.zeros(len(scale), whole.dtype)}
         inputs = [self._constant(f"{name}/{part}", values) for part, values in parts.items()]
         target = f"{name}/for/{reader.output[0]}"

@@ -43,7 +43,7 @@ class _Tapped(nn.Module):
 
 
 def trace(network: Detector, canvases: NDArray[np.uint8]) -> onnx.ModelProto:
-    """The graph for any batch, canvas and threshold, from one example. The network can no longer be trained or saved."""
+    """The graph for any batch, canvas and threshold. The network can no longer be trained or saved."""
     fold_norms_for_good(network.eval().requires_grad_(False))
     fix_maps_for_good(network)
     tapped, written = _Tapped(network).eval(), io.BytesIO()

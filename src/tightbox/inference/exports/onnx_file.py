@@ -31,13 +31,14 @@ class OnnxFile:
             return start_session(cut(self.model, part), part, self.providers)
         except Exception as error:  # ONNX Runtime's errors share no type
             raise TightboxError(
-                f"ONNX Runtime can't run {self.path} ({error}). If the file was changed after export, "
-                "export the model again; otherwise upgrade ONNX Runtime."
+                f"ONNX Runtime can't run {self.path}. If the file was changed after export, export the model again; "
+                f"otherwise upgrade ONNX Runtime. It says: {str(error).strip()}"
             ) from error
 
 
 def start_session(model: Any, part: Part, providers: list[Any] | None = None) -> Session:
     runtime = require("onnxruntime")
+    runtime.disable_telemetry_events()  # in case it was imported before its opt-out was set
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = thread_count(), _ONLY_FATAL
     # Between runs the cores are needed for decoding and resizing.

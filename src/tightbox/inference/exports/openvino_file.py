@@ -55,7 +55,8 @@ class OpenVinoFile:
             request = self.core.compile_model(_cut(self.model, part), self.device, settings).create_infer_request()
         except (RuntimeError, KeyError) as error:
             raise TightboxError(
-                f"OpenVINO can't run {self.path} on its {self.device} ({error}). Use the CPU, or export the model again."
+                f"OpenVINO can't run {self.path} on its {self.device}. Use the CPU, or export the model again. "
+                f"It says: {str(error).strip()}"
             ) from error
         busy = Lock()  # a request serves one thread at a time
 
