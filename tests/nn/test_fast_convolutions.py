@@ -11,6 +11,9 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
+from tightbox.bvr import many_queries
+from tightbox.bvr.attention import Bridge
+from tightbox.bvr.geometry import DirectGeometry, SharedMap
 from tightbox.models.backend import TorchBackend
 from tightbox.nn import fused, winograd
 from tightbox.nn.backbone import Backbone
@@ -28,6 +31,8 @@ def shortcuts(monkeypatch):
     monkeypatch.setattr(winograd.pays, "__defaults__", (1,))
     monkeypatch.setattr(fused, "FEW_VALUES", 0)
     monkeypatch.setattr(fused, "PACK_AFTER", 2)
+    monkeypatch.setattr(many_queries, "LEAST_QUERIES", 1)
+    monkeypatch.setattr(many_queries, "QUERIES_AT_ONCE", 20)
     taken, convolve = [], winograd.convolve
     monkeypatch.setattr(winograd, "convolve", lambda *given, **more: taken.append(1) or convolve(*given, **more))
     return taken
@@ -81,6 +86,29 @@ def test_the_backend_finds_what_the_plain_network_does_and_can_be_copied(name, s
         np.testing.assert_allclose(scores[:, :5], expected, rtol=1e-3)
         backend = pickle.loads(pickle.dumps(backend))
     assert shortcuts and expected.all()
+
+
+@pytest.mark.parametrize("geometry", [SharedMap(8, 2, 16, log=False), DirectGeometry(8, 2, log=True)])
+@pytest.mark.parametrize(
+    "unit", [4.0, torch.arange(1.0, 102).view(1, 1, 101, 1, 1), torch.full((2, 1, 101, 1, 2), 3.0)]
+)
+@torch.no_grad()
+def test_attention_in_chunks_equals_the_whole(geometry, unit, shortcuts, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    bridge = Bridge(12, 2, 2, geometry, inner=8)
+    for weight in bridge.parameters():
+        nn.init.normal_(weight, std=0.5)
+    given = (
+        torch.randn(2, 101, 12),
+        torch.rand(1, 2, 101, 2) * 30,
+        torch.randn(2, 2, 5, 12),
+        torch.rand(2, 2, 5, 2) * 30,
+    )
+    expected = bridge(*given, unit)
+    many_queries.chunk_bridges(bridge)
+    assert type(bridge) is not Bridge
+    assert_close(bridge(*given, unit), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_training_takes_the_short_cut_to_the_same_gradients(shortcuts):

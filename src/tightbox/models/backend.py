@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tightbox.bvr.geometry import fix_maps_for_good
+from tightbox.bvr.many_queries import chunk_bridges
 from tightbox.models.devices import keep_freed_memory
 from tightbox.models.gpu import GpuRunner
 from tightbox.models.tight import TightDetector
@@ -28,6 +29,7 @@ class TorchBackend:
         fix_maps_for_good(self.network)
         if device.type == "cpu":
             fuse_layers(self.network, followers)
+            chunk_bridges(self.network)
         self.gpu = GpuRunner(self.network, device, float32) if device.type == "cuda" else None
 
     def run(

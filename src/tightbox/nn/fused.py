@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck
@@ -18,16 +18,35 @@ FEW_VALUES = 20_000  # up to here, calling oneDNN costs more than it saves
 PACK_AFTER = 8  # inputs of one shape in a row; packing takes many to repay
 
 
+class _Packed(NamedTuple):
+    """oneDNN's operands for inputs of one shape. With any other, packed weights can be a hundred times slower."""
+
+    shape: torch.Size
+    layer: tuple[object, ...]
+    activation: tuple[object, ...]
+
+
+def _by_onednn(features: Tensor, shortcut: Tensor | None, packed: _Packed) -> Tensor:
+    """Through the operator that torch's own compiler uses."""
+    operator = torch.ops.mkldnn._convolution_pointwise
+    if shortcut is None:
+        return operator.default(features, *packed.layer, *packed.activation)
+    return operator.binary(features, shortcut, *packed.layer, "add", 1.0, *packed.activation)
+
+
 class FusedConv(nn.Conv2d):
     """A convolution and its activation. The weights are put in the form that a kernel reads only once."""
 
     activation: nn.Module
     _filters: Tensor | None = None
-    _packed: tuple[torch.Size, Tensor] | None = None
+    _packed: _Packed | None = None
     _streak: tuple[torch.Size | None, int] = None, 0  # the last input's shape, and how often in a row it came
 
     def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
         """`shortcut` is added before the activation."""
+        # First, since the choices below take as long as a small convolution.
+        if (packed := self._packed) and packed.shape == features.shape:
+            return _by_onednn(features, shortcut, packed)
         if winograd.pays(self, features):
             if self._filters is None:
                 self._filters = winograd.transform_filters(self.weight)
@@ -35,24 +54,21 @@ class FusedConv(nn.Conv2d):
                 return winograd.convolve(features, self._filters, self.bias, relu=True)
             output = winograd.convolve(features, self._filters, self.bias)
         elif features.numel() > FEW_VALUES and _has_onednn():
-            return self._by_onednn(features, shortcut)
+            return _by_onednn(features, shortcut, self._operands(features.shape))
         else:
             output = super().forward(features)
         return self.activation(output if shortcut is None else output.add_(shortcut))
 
-    def _by_onednn(self, features: Tensor, shortcut: Tensor | None) -> Tensor:
-        """Through the operators that torch's own compiler uses."""
-        kernels, geometry = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, self.groups)
-        # Weights that were packed for another shape can be a hundred times slower than plain ones.
-        shape, packed, (last, count) = features.shape, self._packed, self._streak
+    def _operands(self, shape: torch.Size) -> _Packed:
+        last, count = self._streak
         self._streak = shape, count + 1 if shape == last else 1
-        if self._streak[1] == PACK_AFTER and (packed is None or packed[0] != shape):
-            packed = self._packed = shape, kernels._reorder_convolution_weight(self.weight, *geometry, shape)
-        weight = packed[1] if packed and packed[0] == shape else self.weight
-        layer, after = (weight, self.bias, *geometry), (ACTIVATIONS[type(self.activation)], [], "")
-        if shortcut is None:
-            return kernels._convolution_pointwise(features, *layer, *after)
-        return kernels._convolution_pointwise.binary(features, shortcut, *layer, "add", 1.0, *after)
+        geometry = self.padding, self.stride, self.dilation, self.groups
+        after: tuple[object, ...] = ACTIVATIONS[type(self.activation)], [], ""
+        if self._streak[1] < PACK_AFTER:
+            return _Packed(shape, (self.weight, self.bias, *geometry), after)
+        weight = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, shape)
+        packed = self._packed = _Packed(shape, (weight, self.bias, *geometry), after)
+        return packed
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_filters": None, "_packed": None}  # oneDNN's tensors cannot be copied
