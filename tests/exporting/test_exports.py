@@ -29,7 +29,7 @@ import os, sys
 OPT_OUTS = {"onnxruntime": "ORT_DISABLE_TELEMETRY", "openvino": "OPENVINO_TELEMETRY_OPTOUT"}
 class Finder:
     def find_spec(self, name, *_):
-        if name == "torch" or (name in OPT_OUTS and os.environ.get(OPT_OUTS[name]) != "1"):
+        if name in ("torch", "ml_dtypes") or (name in OPT_OUTS and os.environ.get(OPT_OUTS[name]) != "1"):
             stop(name)
 def stop(cause):
     print("stopped at", cause, file=sys.stderr, flush=True)
@@ -41,6 +41,9 @@ import tightbox
 for name in ("model.onnx", "model.xml"):
     model = tightbox.load(name)
     print(len(model.refine("photo.jpg", model.predict("photo.jpg", 0.0))))
+sys.meta_path.pop(0)
+import onnx  # still sound after its schema was read alone
+onnx.checker.check_model(onnx.load("model.onnx"))
 """
 
 

@@ -8,6 +8,7 @@ import onnx
 from msgspec.structs import replace
 
 from tightbox.datasets import Dataset
+from tightbox.errors import TightboxError
 from tightbox.exporting.choosing import Int8Outcome, Judge, choose_int8
 from tightbox.exporting.comparing import compare, trial_photos
 from tightbox.exporting.photos import for_photos
@@ -32,8 +33,7 @@ def write_export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=out.parent) as folder:
         draft = Path(folder, out.name)
-        network = _without_floor(source, spec)
-        graph = trace(network, trial_photos(1, 96, 128))
+        graph = _graph_of(source, spec)
 
         def write(graph: onnx.ModelProto) -> Path:
             write_graph(for_photos(graph, spec), draft)
@@ -48,6 +48,17 @@ def write_export(
     if spec.tile:
         logger.info("This model learnt from %d px tiles. tightbox cuts them; other programs must too.", spec.tile)
     return compared, agreeing, int8
+
+
+def _graph_of(source: Path, spec: ModelSpec) -> onnx.ModelProto:
+    try:
+        return trace(_without_floor(source, spec), trial_photos(1, 96, 128))
+    except RuntimeError as error:  # any timm model may be the backbone, with operators that ONNX lacks
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise TightboxError(
+            f"{source} can't be exported: {cause} If its backbone ({spec.architecture.backbone}) is the cause, "
+            "train with a convolutional one."
+        ) from error
 
 
 def _without_floor(source: Path, spec: ModelSpec) -> Detector:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import onnx
 
+from tightbox.errors import TightboxError
 from tightbox.inference.exports.openvino_file import CHECKSUM_KEY, checksum, weights_of
 from tightbox.inference.exports.parts import REFINING
 from tightbox.inference.exports.runtimes import require
@@ -18,7 +19,10 @@ def write_graph(model: onnx.ModelProto, path: Path) -> None:
     made = {name for node in model.graph.node for name in node.output}
     model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(n) for n in REFINING.outputs if n in made)
     openvino = require("openvino")
-    converted = openvino.Core().read_model(model.SerializeToString())
+    try:
+        converted = openvino.Core().read_model(model.SerializeToString())
+    except RuntimeError as error:
+        raise TightboxError(f"OpenVINO can't convert this model. Export it to .onnx. It says: {error}") from error
     for entry in model.metadata_props:
         converted.set_rt_info(entry.value, entry.key)
     plain = path.with_suffix(".xml")  # the only spelling that it writes

@@ -1,15 +1,19 @@
 """An `.onnx` export on ONNX Runtime."""
 
+import sys
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
+from runpy import run_path
 from typing import Any
-
-import numpy as np
 
 from tightbox.errors import TightboxError
 from tightbox.inference.exports.parts import Part, Session
 from tightbox.inference.exports.runtimes import require, thread_count
 from tightbox.model_file import decode_spec, why_unreadable
 
+_ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int64": 7}
 _ONLY_FATAL = 4  # errors are raised as well as logged
 
 
@@ -19,7 +23,7 @@ class OnnxFile:
         self.providers = _providers(device)
         self.on_cpu = len(self.providers) == 1
         try:
-            self.model = require("onnx").load_model_from_string(path.read_bytes())
+            self.model = _model_type().FromString(path.read_bytes())
         except require("google.protobuf.message").DecodeError as error:
             raise TightboxError(why_unreadable(path)) from error
         if not self.model.graph.node or not self.model.opset_import:
@@ -49,24 +53,31 @@ def start_session(model: Any, part: Part, providers: list[Any] | None = None) ->
 
 
 def cut(model: Any, part: Part) -> Any:
-    """The nodes between the part's inputs and outputs, as a model.
-
-    `onnx.utils.Extractor` would first need shape inference, which takes longer than all the rest of loading.
-    """
-    helper = require("onnx.helper")
+    """The nodes between the part's inputs and outputs, as a model."""
     given, needed, nodes = {port.name for port in part.inputs}, set(part.outputs), []
     for node in reversed(model.graph.node):
         if not needed.isdisjoint(node.output) and given.isdisjoint(node.output):
             nodes.append(node)
             needed.update(node.input)
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        for name, dtype, shape in part.inputs
-    ]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in part.outputs]
-    weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
-    graph = helper.make_graph(nodes[::-1], model.graph.name, inputs, outputs, weights)
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+    piece = type(model)(ir_version=model.ir_version, opset_import=model.opset_import)
+    piece.graph.name = model.graph.name
+    piece.graph.node.extend(reversed(nodes))
+    piece.graph.initializer.extend(tensor for tensor in model.graph.initializer if tensor.name in needed)
+    for name, dtype, shape in part.inputs:
+        sizes = [{"dim_param" if isinstance(size, str) else "dim_value": size} for size in shape]
+        tensor = {"elem_type": _ELEMENT_TYPES[dtype], "shape": {"dim": sizes}}
+        piece.graph.input.add(name=name, type={"tensor_type": tensor})
+    for name in part.outputs:
+        piece.graph.output.add(name=name)
+    return piece
+
+
+@cache
+def _model_type() -> Any:
+    """`onnx.ModelProto`, from its one module: the rest of the package takes longer to import than a whole `predict`."""
+    package = None if "onnx" in sys.modules else find_spec("onnx")
+    schema = package and PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
+    return run_path(schema.origin)["ModelProto"] if schema and schema.origin else require("onnx").ModelProto
 
 
 def _providers(device: str | None) -> list[Any]:
