@@ -23,6 +23,7 @@ print('{{"AP": %r}}' % float(100 * run.stats[0]))
 """
 COMMANDS = {
     "tightbox": ["-m", "tightbox", "evaluate", "--json"],
+    "with report": ["-m", "tightbox", "evaluate", "--json", "--report", "report.html"],
     "hotcoco": ["-c", PEER.format(imports="from hotcoco import COCO, COCOeval")],
     "pycocotools": ["-c", PEER.format(imports="from pycocotools.coco import COCO; from pycocotools.cocoeval import *")],
 }
@@ -62,7 +63,8 @@ def main() -> None:
         files = write_case(Path(folder), parser.parse_args().images)
         for name, command in COMMANDS.items():
             start = time.perf_counter()
-            done = subprocess.run([sys.executable, *command, *files], capture_output=True, text=True, check=True)
+            arguments = [sys.executable, *command, *files]
+            done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
             seconds = time.perf_counter() - start
             print(f"{name:12} {seconds:6.2f} s   AP {json.loads(done.stdout.splitlines()[-1])['AP']:.6f}")
 

@@ -115,6 +115,7 @@ def test_thresholds_go_to_the_models_classes_by_name(tmp_path, model_file):
     assert read_spec(model_file).class_thresholds == (0.7, 0.5, 0.1)
     tightbox.evaluate(make_model(), data, threshold=0.7).thresholds.save(model_file)
     assert (read_spec(model_file).threshold, read_spec(model_file).class_thresholds) == (0.7, None)
+    assert b"class_thresholds" not in model_file.read_bytes()
 
 
 @pytest.mark.parametrize("tile", [False, 64])

@@ -40,7 +40,7 @@ def check_buckets(explanation, tolerance):
 @pytest.mark.parametrize("name", ["tight-s", "retinanet-sabl-bvr", "cascade-rcnn-sabl", "faster-rcnn-bvr"])
 def test_an_explanation_is_of_what_predict_finds(name):
     model = narrow_model(name)
-    explanation, found = tightbox.explain(model, IMAGE, threshold=0), model.predict(IMAGE, 0)
+    found, explanation = model.predict(IMAGE, 0), tightbox.explain(model, IMAGE, threshold=0)
     assert len(found) and explanation.detections.boxes == pytest.approx(found.boxes, abs=1e-3)
     if name == "faster-rcnn-bvr":
         assert explanation.buckets is None and explanation.draw([0]).ndim == 3

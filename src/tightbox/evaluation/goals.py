@@ -27,8 +27,8 @@ class Goal:
     by_class: bool = False
 
     def __post_init__(self) -> None:
-        asked = {"recall": self.recall, "precision": self.precision, "threshold": self.threshold}
-        asked = {name: value for name, value in asked.items() if value is not None}
+        options = {"recall": self.recall, "precision": self.precision, "threshold": self.threshold}
+        asked = {name: value for name, value in options.items() if value is not None}
         if len(asked) > 1:
             raise TightboxError(f"Give only one of {' and '.join(asked)}: each of them decides the threshold.")
         if self.by_class and self.threshold is not None:
@@ -76,8 +76,7 @@ def choose_thresholds(scored: Scored, goal: Goal, spec: ModelSpec | None = None)
     each, overall = rates(*counts), rates(*counts.sum(1, keepdims=True))
     met = goal.is_met(*each[:2])
     classes = tuple(
-        ClassThreshold(name, values[label], *(100 * rate.item(label) for rate in each), met.item(label))
-        for label, name in enumerate(scored.dataset.names)
+        map(ClassThreshold, scored.dataset.names, values, *((100 * rate).tolist() for rate in each), met.tolist())
     )
     required = None if goal.required is None else round(100 * goal.required, 9)
     precision, recall, f1 = (100 * rate.item() for rate in overall)

@@ -8,13 +8,10 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from tightbox.errors import TightboxError
 from tightbox.inference.coco_results import match_classes, some
-from tightbox.model_file import EXPORT_SUFFIXES, WEIGHTS_FOLDER, encode_spec, locate, read_spec
+from tightbox.model_file import EXPORT_SUFFIXES, METADATA_KEY, WEIGHTS_FOLDER, locate, read_spec
 from tightbox.model_hub import is_on_hub
-from tightbox.spec import ModelSpec
 from tightbox.whole_files import written_whole
 
 logger = logging.getLogger(__name__)
@@ -81,12 +78,11 @@ class Thresholds:
             raise TightboxError(f"No object is found at these thresholds, so {path} was left as it is.")
         if not self.reached and not (self.by_class and any(row.reached and row.recall > 0 for row in self.classes)):
             raise TightboxError(f"{self.shortfall} {path} was left as it is. Ask for less.")
-        spec = read_spec(path)
-        labels = match_classes(spec.names, [row.name for row in self.classes])
+        labels = match_classes(read_spec(path).names, [row.name for row in self.classes])
         own = tuple(self.threshold if label is None else self.classes[label].threshold for label in labels)
         if not all(0 <= value <= 1 for value in (self.threshold, *own)):
             raise TightboxError(f"These thresholds are for scores beyond 0 to 1, which {path} does not give.")
-        _replace_spec(path, replace(spec, threshold=self.threshold, class_thresholds=own if self.by_class else None))
+        _write_thresholds(path, self.threshold, own if self.by_class else None)
         logger.info("Saved the %s in %s.", "thresholds by class" if self.by_class else "threshold", path)
 
 
@@ -111,11 +107,15 @@ def editable_model(model: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _replace_spec(path: Path, spec: ModelSpec) -> None:
+def _write_thresholds(path: Path, common: float, by_class: tuple[float, ...] | None) -> None:
+    """No other field is added, so with one threshold the version that wrote the file can still read it."""
     with written_whole(path) as partial, path.open("rb") as old, partial.open("wb") as new:
         shutil.copymode(path, partial)
         header = json.loads(old.read(*_HEADER_LENGTH.unpack(old.read(_HEADER_LENGTH.size))))
-        header["__metadata__"] |= encode_spec(spec)
+        spec = json.loads(header["__metadata__"][METADATA_KEY]) | {"threshold": common, "class_thresholds": by_class}
+        if by_class is None:
+            del spec["class_thresholds"]
+        header["__metadata__"][METADATA_KEY] = json.dumps(spec)
         text = json.dumps(header, separators=(",", ":")).encode()
         text += b" " * (-len(text) % _ALIGNMENT)
         new.write(_HEADER_LENGTH.pack(len(text)) + text)

@@ -1,6 +1,7 @@
 """Drawing an explanation: the whole image, and a close-up of each box with its buckets' scores in the margins."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from tightbox.drawing import font_file
 from tightbox.evaluation.bucket_study import Placements
 from tightbox.evaluation.sides import SIDES
 from tightbox.evaluation.sweep import Floats
+from tightbox.inference.overlap import iou
 from tightbox.inference.resizing import resize, scaled_size
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ _BOX, _PRIOR, _BUCKET = "#2bef7c", "#ffffff", "#ffb02e"
 _KEY_KINDS = (("centre", "o", "#ffe94d"), ("top-left corner", "s", "#45c3ff"), ("bottom-right corner", "D", "#ff6ad5"))
 _RIM = [withStroke(linewidth=3, foreground="#00000090")]
 _MOST_NUMBERED = 100
+_SAME_PLACE = 0.8  # IoU above which boxes share a tag, or one would hide the other
 _CONTEXT = 0.25  # of a box, around it, where no buckets set the close-up's extent
 
 
@@ -65,11 +68,15 @@ def _overview(axes: Axes, explanation: "Explanation", rows: Sequence[int]) -> No
     height, width = explanation.image.shape[:2]
     _photo(axes, explanation, np.array([0, 0, width, height]), key_size=70)
     found = explanation.detections
-    for row in sorted({*range(min(len(found), _MOST_NUMBERED)), *rows}, reverse=True):
-        box = found.boxes[row]
+    numbered = np.array(sorted({*range(min(len(found), _MOST_NUMBERED)), *rows}), int)
+    boxes, tags = found.boxes[numbered], defaultdict(list)
+    for row, box in zip(numbered.tolist(), boxes, strict=True):
         _outline(axes, box, _BOX, linewidth=1.6 if row in rows else 0.8)
-        tag = {"facecolor": _BOX, "edgecolor": "none", "pad": 1.5}
-        axes.text(box[2], box[1], str(row), ha="right", va="bottom", size=9, color="black", bbox=tag, zorder=5)
+        tags[(iou(box, boxes) > _SAME_PLACE).argmax()].append(str(row))
+    style = {"facecolor": _BOX, "edgecolor": "none", "pad": 1.5}
+    for place, numbers in reversed(tags.items()):
+        right, top = boxes[place, [2, 1]]
+        axes.text(right, top, ", ".join(numbers), ha="right", va="bottom", size=9, color="black", bbox=style, zorder=5)
     summary = {0: "Nothing reaches the threshold", 1: "1 box"}.get(len(found), f"{len(found)} boxes, best first")
     axes.set_title(summary, color=_INK, size=13)
 
@@ -121,8 +128,8 @@ def _buckets(photo: Axes, above: Axes, beside: Axes, placed: Placements, row: in
         final = above.axvline if is_upright else beside.axhline
         final(placed.boxes[row, side], color=_BOX, linewidth=1.4)
         inner = lines[len(lines) * 2 // 3]
-        label = (inner, 0.8) if is_upright else (0.55, inner)
-        (above if is_upright else beside).text(*label, SIDES[side], color=_MUTED, size=8, ha="center", va="center")
+        x, y = (inner, 0.8) if is_upright else (0.55, inner)
+        (above if is_upright else beside).text(x, y, SIDES[side], color=_MUTED, size=8, ha="center", va="center")
 
 
 def _photo(axes: Axes, explanation: "Explanation", window: Floats, key_size: int) -> None:
@@ -131,8 +138,8 @@ def _photo(axes: Axes, explanation: "Explanation", window: Floats, key_size: int
     left, top = np.floor(window[:2]).clip(0, [width - 1, height - 1]).astype(int)
     right, bottom = np.ceil(window[2:]).clip([left + 1, top + 1], [width, height]).astype(int)
     pixels = explanation.image[top:bottom, left:right]
-    if (scale := max(axes.bbox.size / pixels.shape[1::-1])) < 1:
-        pixels = resize(pixels, scaled_size(*pixels.shape[:2], scale))
+    if (scale := max(axes.bbox.width / (right - left), axes.bbox.height / (bottom - top))) < 1:
+        pixels = resize(pixels, scaled_size(bottom - top, right - left, scale))
     axes.imshow(pixels, extent=(left, right, bottom, top), aspect="auto", interpolation="bilinear")
     if explanation.keys is not None:
         for keys, (_, marker, color) in zip(explanation.keys, _KEY_KINDS, strict=True):

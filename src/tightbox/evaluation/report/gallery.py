@@ -15,7 +15,7 @@ from tightbox.pages import Outline, Picture, picture
 
 WORST_IMAGES, LOOSEST_BOXES = 9, 6
 MOST_OUTLINES = 300  # of each kind in a picture
-MOST_CAPTIONS = 6  # of each kind of mistake; more would hide the image
+MOST_CAPTIONS = 4  # of each kind of mistake; more would hide the image
 _CLOSE_UP_SIDE, _CLOSE_UP_ROOM = 320, 1.3
 _BLANK_GREY = 70
 
@@ -58,13 +58,19 @@ def _outlines(
         Outline(box, "green", dashed=True) for box in objects.exact_boxes[scored.curves.objects[hits]].tolist()
     ]
     outlines += [Outline(box, "blue") for box in results.corners(hits).tolist()]
-    for rank, (row, box) in enumerate(zip(alarms, results.corners(alarms).tolist(), strict=True)):
-        caption = f"{names[results.labels[row]]} {results.scores[row]:.2f}"
-        outlines.append(Outline(box, "red", caption if rank < MOST_CAPTIONS else ""))
-    for rank, row in enumerate(missed):
-        caption = names[objects.labels[row]] if rank < MOST_CAPTIONS else ""
+    boxes = results.corners(alarms).tolist()
+    for row, box, is_named in zip(alarms, boxes, _to_name(results.labels[alarms]), strict=True):
+        outlines.append(Outline(box, "red", f"{names[results.labels[row]]} {results.scores[row]:.2f}" * is_named))
+    for row, is_named in zip(missed, _to_name(objects.labels[missed]), strict=True):
+        caption = names[objects.labels[row]] * is_named
         outlines.append(Outline(objects.exact_boxes[row].tolist(), "yellow", caption, dashed=True))
     return outlines
+
+
+def _to_name(labels: NDArray[np.int64]) -> list[bool]:
+    """Which boxes get a caption: all of a few, and of many only the first of a class."""
+    firsts = np.sort(np.unique(labels, return_index=True)[1])[:MOST_CAPTIONS]
+    return [len(labels) <= MOST_CAPTIONS or place in firsts for place in range(len(labels))]
 
 
 def loosest_boxes(outcome: Outcome) -> list[Card]:
