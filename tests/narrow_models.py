@@ -9,6 +9,7 @@ from tightbox.spec import ModelSpec, Preprocessing
 
 NARROW = {
     "backbone": "test_resnet",
+    "trim": 0,
     "width": 16,
     "tower_convs": 1,
     "proposals": 24,

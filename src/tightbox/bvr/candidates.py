@@ -25,10 +25,10 @@ class CandidateEnricher(nn.Module):
     one small map serves objects of every size.
     """
 
-    def __init__(self, width: int, keys: int) -> None:
+    def __init__(self, width: int, keys: int, kernel: int) -> None:
         super().__init__()
         self.keys = keys
-        self.point_head = nn.Conv2d(width, POINT_TYPES * 3, 3, padding=1)
+        self.point_head = nn.Conv2d(width, POINT_TYPES * 3, kernel, padding=kernel // 2)
         self.classes = Bridge(width, HEADS, 1, _nearby_first(HEADS))
         self.boxes = Bridge(width, HEADS, 2, _nearby_first(HEADS))
         nn.init.normal_(self.point_head.weight, std=0.01)

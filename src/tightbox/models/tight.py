@@ -11,7 +11,8 @@ from tightbox.architectures import TightArchitecture
 from tightbox.bvr.candidates import CandidateEnricher
 from tightbox.bvr.points import Points, point_losses, point_targets
 from tightbox.nn.backbone import Backbone
-from tightbox.nn.boxes import around, clip, extents, take
+from tightbox.nn.backbone_edits import trim_blocks
+from tightbox.nn.boxes import around, clip, extents, iou, take
 from tightbox.nn.detector import Detector, Normalize, Predictions, Targets
 from tightbox.nn.grid import Grid, flatten_levels, grid_of
 from tightbox.nn.localizers import Located, SignedDistances
@@ -28,7 +29,7 @@ STRIDES = (4, 8, 16, 32)  # the first feeds only SABL
 LARGEST_JITTER = 0.2  # of the box, on each side
 FARTHEST_OWN_SIDE = 0.35  # of the box; SABL does not learn from boxes that are further off
 CLASSES_PER_CELL = 4  # on average, among the pairs that reach suppression
-CLASS_WEIGHT, BOX_WEIGHT, POINT_WEIGHT, SIDE_WEIGHT = 0.6, 2.0, 0.1, 0.25
+CLASS_WEIGHT, BOX_WEIGHT, POINT_WEIGHT, SIDE_WEIGHT = 1.2, 2.0, 0.1, 0.25
 
 
 class Guesses(NamedTuple):
@@ -66,9 +67,12 @@ class TightDetector(Detector):
         self.shape = shape
         self.normalize = normalize
         self.backbone = Backbone(shape.backbone, STRIDES, pretrained)
+        if shape.trim:
+            trim_blocks(self.backbone, shape.trim)
         self.pyramid = NarrowPyramid(self.backbone.channels[1:], shape.width, shape.pyramid_depth, shape.separable)
-        self.class_tower = _tower(shape.width, shape.tower_convs, shape.separable)
-        self.box_tower = _tower(shape.width, shape.tower_convs, shape.separable)
+        self.class_tower, self.box_tower = (
+            _tower(shape.width, shape.tower_convs, shape.separable or shape.separable_towers) for _ in range(2)
+        )
         self.classify = nn.Linear(shape.width, classes)
         self.locate = nn.Linear(shape.width, 4)
         for layer, bias in ((self.classify, RARE_LOGIT), (self.locate, 1.0)):
@@ -76,8 +80,11 @@ class TightDetector(Detector):
             nn.init.constant_(layer.bias, bias)
         self.localizer = SignedDistances()
         self.matcher = TaskAlignedMatcher()
-        self.enricher = CandidateEnricher(shape.width, shape.keys) if shape.bvr else None
-        sources, buckets = (self.backbone.channels[0], shape.width), Buckets(shape.sigma, shape.buckets)
+        self.enricher = CandidateEnricher(shape.width, shape.keys, shape.point_kernel) if shape.bvr else None
+        sources, buckets = (
+            (self.backbone.channels[0], shape.width),
+            Buckets(shape.sigma, shape.buckets, soft=shape.soft),
+        )
         self.refiner = Refiner(sources, STRIDES[:2], shape.side_width, buckets) if shape.sabl else None
 
     def class_parameters(self) -> list[str]:
@@ -120,14 +127,17 @@ class TightDetector(Detector):
         found = vote(found, boxes, chances, shape.nms_iou)
         if self.refiner is not None and found.scores.numel():
             tightened, confidence = self.refiner(scene.fine, scene.coarse, found.boxes)
-            found = Predictions(clip(tightened, sizes), found.scores * confidence.mean(-1), found.labels)
+            scores = found.scores * confidence.mean(-1)
+            if shape.soft:  # where the head and SABL disagree, one of them is wrong
+                scores = scores * iou(tightened, found.boxes)
+            found = Predictions(clip(tightened, sizes), scores, found.labels)
         return suppress(found, 0.0, shape.nms_iou, shape.max_detections)
 
     def refine(self, images: Tensor, sizes: Tensor, boxes: Tensor) -> Located:
         """SABL's stage alone, on any [B, R, 4] boxes."""
         assert self.refiner is not None
         fine, *maps = self.backbone(self.normalize(images, sizes))
-        return self.refiner(fine, self.pyramid.top_down(maps)[0], boxes)
+        return self.refiner(fine, self.pyramid.top_down(maps)[0], boxes, soft=True)
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         scene = self.look(images, sizes)

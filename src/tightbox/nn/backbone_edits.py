@@ -1,5 +1,7 @@
-"""The changes that the papers make inside a backbone."""
+"""Changes inside a backbone: the papers' additions, and the `tight` models' cuts."""
 
+from timm.models.efficientnet import EfficientNetFeatures
+from timm.models.mobilenetv3 import MobileNetV3Features
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn import functional
@@ -24,6 +26,19 @@ class NonLocal(nn.Module):
         query, key, value = self.project(cells.flatten(1, 2))[:, None].chunk(3, -1)
         gathered = functional.scaled_dot_product_attention(query, key, value)
         return features + self.output(gathered).reshape(cells.shape).permute(0, 3, 1, 2)
+
+
+def trim_blocks(backbone: Backbone, count: int) -> None:
+    """Drop the last blocks of a MobileNet or EfficientNet, which hold many weights for the few cells that they see."""
+    body = backbone.body
+    is_known = isinstance(body, MobileNetV3Features | EfficientNetFeatures)
+    dropped = [(stage, place) for stage in body.blocks for place in range(len(stage))][-count:] if is_known else []
+    layers = [layer for stage, place in dropped for layer in stage[place].modules() if isinstance(layer, nn.Conv2d)]
+    if not layers or any(layer.stride != (1, 1) for layer in layers):
+        raise TightboxError(f"This backbone has no {count} last blocks that can be left off. Use `--set trim=0`.")
+    for stage, place in dropped:
+        stage[place] = nn.Identity()
+    backbone.channels[-1] = layers[0].in_channels
 
 
 def insert_non_local(backbone: Backbone) -> None:

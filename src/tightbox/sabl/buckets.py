@@ -34,6 +34,7 @@ class Buckets:
     top_k: int = 2  # how many of the nearest buckets learn an offset; with 0 a side lies on its centreline
     ignore_neighbor: bool = True
     share_middle: bool = False  # an odd number of buckets across: opposite sides have their innermost in common
+    soft: bool = False  # not in the paper: see `decode`
 
     @property
     def channels(self) -> int:
@@ -65,10 +66,15 @@ class Buckets:
         logits, offsets = self.split(outputs)
         lines, widths = self.centerlines(priors)
         chances, buckets = logits.softmax(-1).topk(2)
-        sides = (lines - offsets * widths if self.top_k else lines).gather(-1, buckets[..., :1])[..., 0]
+        best, second = (lines - offsets * widths if self.top_k else lines).gather(-1, buckets).unbind(-1)
         # The authors' code, unlike the paper, counts an adjacent runner-up toward the confidence.
         adjacent = (buckets[..., 0] - buckets[..., 1]).abs() == 1
-        return Located(sides, chances[..., 0] + chances[..., 1] * adjacent)
+        support = chances[..., 1] * adjacent
+        confidence = chances[..., 0] + support
+        if not self.soft:
+            return Located(best, confidence)
+        # Both buckets have learnt an offset to the side. And a softmax is sure even where there is no side at all.
+        return Located(best + (second - best) * (support / confidence), logits.amax(-1).sigmoid())
 
     def losses(self, priors: Tensor, outputs: Tensor, truth: Tensor) -> dict[str, Tensor]:
         """Sums over each prior's sides and buckets."""

@@ -1,5 +1,7 @@
 """SABL as a stage of its own: any boxes in, tighter boxes out."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -56,7 +58,8 @@ class Refiner(nn.Module):
         priors = widened(boxes, LEAST_SIDE)
         return self.buckets.losses(priors, self.outputs(fine, coarse, priors), truth)
 
-    def forward(self, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Located:
-        priors = widened(boxes, LEAST_SIDE)
-        sides, confidence = self.buckets.decode(priors, self.outputs(fine, coarse, priors))
+    def forward(self, fine: Tensor, coarse: Tensor, boxes: Tensor, *, soft: bool = False) -> Located:
+        """With `soft`, decode as soft buckets do, whatever this refiner's own are."""
+        priors, buckets = widened(boxes, LEAST_SIDE), replace(self.buckets, soft=True) if soft else self.buckets
+        sides, confidence = buckets.decode(priors, self.outputs(fine, coarse, priors))
         return Located(ordered(sides), confidence)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
+from tightbox.architectures import Architecture, TightArchitecture
 from tightbox.datasets import Split
 from tightbox.training.recipe import Recipe
 
@@ -18,11 +20,15 @@ COMFORTABLE_SIDE = 16  # pixels; two cells of the finest level
 CANDIDATES_PER_OBJECT = 6
 
 
-def default_recipe(from_nothing: bool, from_detector: bool) -> Recipe:
+def default_recipe(architecture: Architecture, from_nothing: bool, from_detector: bool) -> Recipe:
+    is_tight = isinstance(architecture, TightArchitecture)
+    recipe = Recipe(rate=8e-3, backbone_rate=0.3, least_visible=0.4, mosaic=0.6) if is_tight else Recipe()
     if from_nothing:
-        return Recipe(frozen_stride=0, frozen_norms="none", frozen_depthwise=False, backbone_rate=1.0)
-    # Statistics from a few packed crops are noisier than a trained detector's own.
-    return Recipe(frozen_norms="all" if from_detector else "backbone")
+        return replace(recipe, frozen_stride=0, frozen_norms="none", frozen_depthwise=False, backbone_rate=1.0)
+    if not from_detector:
+        return recipe
+    # Statistics from a few packed crops are noisier than a trained detector's own, and its early layers already serve.
+    return replace(recipe, frozen_norms="all", frozen_stride=8 if is_tight else recipe.frozen_stride)
 
 
 def default_size(split: Split) -> int:

@@ -40,8 +40,7 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
     if parent and parent.name != name:
         raise TightboxError(f"{start} is a {parent.name}, so it cannot start a {name}. Leave out --model or --from.")
     architecture = parent.architecture if parent else architecture_for(name)
-    if options.backbone:
-        architecture = replace(architecture, backbone=options.backbone)
+    architecture = _with_backbone(architecture, options.backbone or options.settings.get("backbone"))
     own_parent = parent if isinstance(start, Path) and start.parent != WEIGHTS_FOLDER else None
     preprocessing, tile = _scale(options, name, architecture, own_parent, train)
     architecture = _fit_architecture(architecture, fullest_tile(train, tile) if tile else train)
@@ -50,7 +49,7 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
     if schedule := options.recipe or OWN_SCHEDULES.get(name):
         recipe = paper_recipe(schedule, architecture, tested_short_side(sizes, preprocessing), start == NOTHING)
     else:
-        recipe = defaults.default_recipe(start == NOTHING, bool(parent))
+        recipe = defaults.default_recipe(architecture, start == NOTHING, bool(parent))
     if "flip" not in options.settings and not defaults.mirroring_is_safe(dataset.names):
         recipe = replace(recipe, flip=False)
     architecture, recipe = apply_settings(options.settings, architecture, recipe)
@@ -62,6 +61,7 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
         category_ids=tuple(dataset.category_ids),
         preprocessing=preprocessing,
         tile=tile,
+        mirrored=recipe.flip,
         hold_out_group=options.group,
     )
     recipe = _complete(recipe, options, canvases, device, processes)
@@ -124,6 +124,14 @@ def _start(options: Options) -> Path | str:
     shaping = {key: value for key, value in options.settings.items() if key in SHAPING_OPTIONS}
     (wanted,) = apply_settings(shaping, replace(usual, backbone=options.backbone or usual.backbone))
     return WEIGHTS_FOLDER / f"{name}.safetensors" if wanted == usual else BACKBONE_ALONE
+
+
+def _with_backbone(architecture: Architecture, backbone: object) -> Architecture:
+    if not backbone or backbone == architecture.backbone:
+        return architecture
+    if isinstance(architecture, TightArchitecture):
+        architecture = replace(architecture, trim=0)  # the cut was chosen for the usual backbone
+    return replace(architecture, backbone=str(backbone))
 
 
 def _fit_architecture(architecture: Architecture, train: Split) -> Architecture:
