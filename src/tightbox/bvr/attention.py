@@ -87,7 +87,7 @@ class Bridge(nn.Module):
 
 def _displacements(query_xy: Tensor, key_xy: Tensor, unit: Tensor | float) -> Tensor:
     """From each query to each key, as [B, T, Q, K, 2]. By axis: a trailing one of two defeats vector units."""
-    units = (unit[..., 0], unit[..., -1]) if isinstance(unit, Tensor) else (unit, unit)
+    units: list[Tensor | float] = [unit[..., 0], unit[..., -1]] if isinstance(unit, Tensor) else [unit, unit]
     axes = zip(query_xy.unbind(-1), key_xy.unbind(-1), units, strict=True)
     return torch.stack([(keys[:, :, None] - queries[..., None]) / length for queries, keys, length in axes], -1)
 

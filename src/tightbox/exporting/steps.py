@@ -43,7 +43,7 @@ def write_export(
             return load_export(write(graph), "cpu")
 
         compared, agreeing = compare(open_export(write(graph), "cpu"), _without_floor(source, spec))
-        int8 = judge and choose_int8(graph, judge, try_out, for_openvino=out.suffix.lower() == ".xml")
+        int8 = choose_int8(graph, judge, try_out, for_openvino=out.suffix.lower() == ".xml") if judge else None
         move_export(draft, out)
     if spec.tile:
         logger.info("This model learnt from %d px tiles. tightbox cuts them; other programs must too.", spec.tile)

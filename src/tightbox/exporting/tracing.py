@@ -33,7 +33,7 @@ class _Tapped(nn.Module):
         self.refiner: nn.Module | None = getattr(network, "refiner", None)
         self.names = [*DETECTING.outputs, *([ROUGH_BOXES.name, *REFINING.outputs] if self.refiner else [])]
 
-    def forward(self, images: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor | None, ...]:
         if self.refiner is None:
             return tuple(self.network(images, sizes, threshold))
         rough: list[Tensor] = []
