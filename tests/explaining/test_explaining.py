@@ -19,7 +19,7 @@ IMAGE = picture(96, 128, OBJECTS)
 
 
 def narrow_parts(name):
-    settings = {"score_floor": 0.0} | ({"bvr": True} if name == "tight-s" else {})
+    settings = {"score_floor": 0.0} | ({"bvr": True, "trim": 0} if name == "tight-s" else {})
     return narrow_network(name, settings), narrow_spec(name, settings)
 
 
