@@ -4,6 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
+from drawn_objects import KINDS, add_scenes
 from msgspec.structs import replace
 from prepare_voc import SIZE, prepare
 from safetensors.torch import load_file
@@ -13,11 +14,13 @@ from tightbox.architectures import architecture_for
 from tightbox.model_file import BUNDLED_NAMES, WEIGHTS_FOLDER, encode_spec, read_spec
 from tightbox.models.saving import write_tensors
 
-BATCH = 64
+BATCH = 96
+DRAWN_SCENES = 2000
 SETTINGS = {
     "rate": 4e-3,
     "backbone_rate": 0.12,
     "warmup_steps": 200,
+    "frozen_stride": 4,
     "frozen_norms": "none",
     "frozen_depthwise": False,
     # Far smaller and more varied than VOC's own objects, since users' objects are often both.
@@ -26,16 +29,19 @@ SETTINGS = {
     "color": 1.1,
     "mosaic": 0.6,
     "balance": 0.3,
+    "least_visible": 0.6,
     "calm": 0.08,
     "training_boxes": 20,
 }
 
 
 def bundle(trained: Path, target: Path) -> None:
-    """Store the matrices in half precision; a norm's statistics could leave its range."""
-    spec = read_spec(trained)
-    spec = replace(spec, architecture=architecture_for(spec.name))
+    """Keep VOC's classes alone. Store the matrices in half precision; a norm's statistics could leave its range."""
+    spec, photographed = read_spec(trained), slice(-len(KINDS))
+    classes = {"names": spec.names[photographed], "category_ids": spec.category_ids[photographed]}
+    spec = replace(spec, architecture=architecture_for(spec.name), **classes)
     weights = {name: tensor.half() if tensor.ndim > 1 else tensor for name, tensor in load_file(trained).items()}
+    weights |= {name: weights[name][photographed] for name in ("classify.weight", "classify.bias")}
     write_tensors(target, weights, encode_spec(spec))
 
 
@@ -55,6 +61,7 @@ def main() -> None:
     data = args.work / "voc"
     if not data.exists():
         prepare(args.voc2007, data, args.validation)
+        add_scenes(data / "train", DRAWN_SCENES)
     for name in args.models:
         run = tightbox.train(
             data,
@@ -66,7 +73,7 @@ def main() -> None:
             batch=BATCH,
             settings=SETTINGS,
             workers=args.workers,
-            cache_gb=2,
+            cache_gb=4,
             overwrite=True,
         )
         bundle(run.model_path, args.out / f"{name}.safetensors")

@@ -85,6 +85,8 @@ def test_half_precision_keeps_the_bundled_models_boxes(plain_runs, monkeypatch):
     monkeypatch.setattr(gpu, "PLAIN_RUNS", plain_runs)
     images = [draw_scene(np.random.default_rng(seed))[0] for seed in range(4)]
     exact, half = (tightbox.load(device=DEVICE, float32=float32) for float32 in (True, False))
+    for network in (exact.backend.network, half.backend.network):  # drawn shapes are none of its classes
+        network.shape = replace(network.shape, score_floor=0.0)
     errors = []
     for image in images:
         expected, found = exact.predict(image, 0.0), half.predict(image, 0.0)

@@ -15,7 +15,7 @@ from tightbox.training.sources import Picture
 
 SETTINGS = {"width": 16, "side_width": 8, "training_boxes": 4, "candidates": 32, "max_detections": 20}
 TINY = {"backbone": "test_resnet", "start": "nothing", "size": 64, "batch": 4, "device": "cpu"}
-NARROW = {"backbone": "test_resnet", "width": 32, "samples": 32, "proposals": 64, "tower_convs": 1}
+NARROW = {"backbone": "test_resnet", "trim": 0, "width": 32, "samples": 32, "proposals": 64, "tower_convs": 1}
 
 
 def train(data, out, settings=None, **options):
