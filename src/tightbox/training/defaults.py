@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 SIZES = (384, 512, 640)
 COMFORTABLE_SIDE = 16  # pixels; two cells of the finest level
-CANDIDATES_PER_OBJECT = 6
+CANDIDATES_PER_OBJECT = 12
 
 
 def default_recipe(architecture: Architecture, from_nothing: bool, from_detector: bool) -> Recipe:
@@ -27,8 +27,10 @@ def default_recipe(architecture: Architecture, from_nothing: bool, from_detector
         return replace(recipe, frozen_stride=0, frozen_norms="none", frozen_depthwise=False, backbone_rate=1.0)
     if not from_detector:
         return recipe
-    # Statistics from a few packed crops are noisier than a trained detector's own, and its early layers already serve.
-    return replace(recipe, frozen_norms="all", frozen_stride=8 if is_tight else recipe.frozen_stride)
+    # Statistics from a few packed crops are noisier than a trained detector's own.
+    recipe = replace(recipe, frozen_norms="all")
+    # Its early layers serve as they are, while its class predictor has all of its work to do.
+    return replace(recipe, frozen_stride=8, class_rate=4.0) if is_tight else recipe
 
 
 def default_size(split: Split) -> int:

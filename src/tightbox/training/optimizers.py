@@ -71,9 +71,11 @@ def build_optimizers(network: Detector, recipe: Recipe, batch: int) -> list[Opti
     in_backbone = set(network.backbone.parameters())
     matrices = _hidden_matrices(network) - in_backbone if recipe.optimizer == "muon" else set()
     members = defaultdict(list)
-    for weight in network.parameters():
+    by_class = set(network.class_parameters())
+    for name, weight in network.named_parameters():
         if weight.requires_grad:
-            rate = peak * recipe.backbone_rate if weight in in_backbone else peak
+            share = recipe.backbone_rate if weight in in_backbone else recipe.class_rate if name in by_class else 1
+            rate = peak * share
             decay = recipe.weight_decay if weight.ndim > 1 or recipe.optimizer == "sgd" else 0.0
             members[weight in matrices, rate, decay].append(weight)
 

@@ -16,6 +16,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         6e-3
     )
     backbone_rate: Annotated[float, Meta(ge=0, description="The backbone's share of that rate")] = 0.25
+    class_rate: Annotated[float, Meta(gt=0, description="The class predictor's multiple of that rate")] = 1.0
     weight_decay: Annotated[float, Meta(ge=0, description="On weights, not on biases and norms (sgd: on all)")] = 0.05
     warmup_steps: Annotated[int, Meta(ge=0, description="Steps of warm-up, at most a tenth of the run")] = 30
     drops: Annotated[
