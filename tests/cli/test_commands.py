@@ -17,7 +17,7 @@ def run(tmp_path, monkeypatch, capsys):
     """Run a command in a folder with a dataset `data`; the model `rectangles` needs no network."""
     load = api.load
     monkeypatch.setattr(
-        api, "load", lambda name, device: make_model(smallest=4) if name == "rectangles" else load(name)
+        api, "load", lambda name, **options: make_model(smallest=4) if name == "rectangles" else load(name)
     )
     monkeypatch.chdir(tmp_path)
     save_coco(tmp_path / "data", SCENES)

@@ -158,7 +158,7 @@ def test_unreadable_videos_are_named_and_the_rest_are_done(tmp_path, monkeypatch
     whole = save_video(tmp_path / "in/c.mp4")
     (tmp_path / "in/a.mp4").write_bytes(whole.read_bytes()[:500])
     (tmp_path / "in/b.mov").write_text("no video")
-    monkeypatch.setattr(api, "load", lambda name, device: make_model())
+    monkeypatch.setattr(api, "load", lambda name, **options: make_model())
     with pytest.raises(SystemExit, match="1"):
         main(["predict", "rectangles", str(tmp_path / "in"), "--stride", "4", "--draw", str(tmp_path / "drawn")])
     out, err = capsys.readouterr()
