@@ -55,7 +55,8 @@ def test_evaluate_prints_tables_or_one_json_object(run):
     status, out, _ = run("evaluate rectangles data --json")
     assert status == 0
     assert [json.loads(out)[key] for key in ("AP", "AP50", "AP75", "AP90")] == pytest.approx([100] * 4)
-    assert ["green", "1", *["100.0"] * 5] in [line.split() for line in run("evaluate rectangles data")[1].splitlines()]
+    rows = [line.split()[:7] for line in run("evaluate rectangles data")[1].splitlines()]
+    assert ["green", "1", *["100.0"] * 5] in rows
 
 
 @pytest.mark.parametrize("option", ["--ids data", "--format coco --tta"])
