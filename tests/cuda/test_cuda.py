@@ -87,11 +87,14 @@ def test_half_precision_keeps_the_bundled_models_boxes(plain_runs, monkeypatch):
     exact, half = (tightbox.load(device=DEVICE, float32=float32) for float32 in (True, False))
     for network in (exact.backend.network, half.backend.network):  # drawn shapes are none of its classes
         network.shape = replace(network.shape, score_floor=0.0)
+    for network in (exact.backend.network, half.backend.network):
+        network.shape = replace(network.shape, score_floor=0.0)  # drawn shapes are none of its classes
     errors = []
     for image in images:
         expected, found = exact.predict(image, 0.0), half.predict(image, 0.0)
         errors += [np.abs(box - found.boxes).max(1).min() for box in expected.boxes[:5]]
-    assert half.backend.gpu.half and np.median(errors) < 0.5
+    assert len(errors) == 20 and np.median(errors) < 0.5
+    assert half.backend.gpu.half
     given = np.zeros((1, 384, 384, 3), np.uint8), np.array([[384, 384]]), np.array([[[9, 9, 300, 200]]], np.float32)
     assert all(field.dtype == np.float32 and np.isfinite(field).all() for field in half.backend.refine(*given))
 
