@@ -77,7 +77,7 @@ class FusedConv(nn.Conv2d):
 class _FusedBlock(nn.Module):
     """A ResNet block whose last convolution also adds the shortcut."""
 
-    def __init__(self, steps: list[nn.Module], last: FusedConv, downsample: nn.Module | None) -> None:
+    def __init__(self, steps: list[nn.Module], last: nn.Module, downsample: nn.Module | None) -> None:
         super().__init__()
         self.steps, self.last, self.downsample = nn.Sequential(*steps), last, downsample or nn.Identity()
 
@@ -130,4 +130,4 @@ def _fused_block(block: Any) -> nn.Module:
 
 
 def _has_onednn() -> bool:
-    return winograd.IS_X86 and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return winograd.IS_X86 and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
