@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from torch.testing import assert_close
 
 from tightbox.architectures import architecture_for
+from tightbox.errors import TightboxError
 from tightbox.models.backend import TorchBackend
 from tightbox.models.build import build
 from tightbox.models.saving import load_network, save_network
@@ -13,13 +14,15 @@ from tightbox.nn.detector import Targets
 from tightbox.nn.grid import grid_of
 from tightbox.nn.localizers import SignedDistances
 from tightbox.nn.matchers import TaskAlignedMatcher
+from tightbox.sabl.buckets import Buckets
 from tightbox.spec import ModelSpec, Preprocessing
 from tightbox.training.batches import collate
 from tightbox.training.sources import Picture
 
 
 def tiny_spec(**changes):
-    shape = replace(architecture_for("tight-n"), backbone="mobilenetv3_small_050", width=32, **changes)
+    shape = replace(architecture_for("tight-n"), backbone="mobilenetv3_small_050", width=32, bvr=True)
+    shape = replace(shape, **changes)
     return ModelSpec(
         name="tight-n",
         architecture=shape,
@@ -47,7 +50,7 @@ def batch_of(*pictures):
 BOXES = [[5, 5, 40, 30], [50, 20, 80, 55]]
 
 
-@pytest.mark.parametrize("changes", [{}, {"bvr": False}, {"sabl": False}])
+@pytest.mark.parametrize("changes", [{}, {"bvr": False}, {"sabl": False}, {"trim": 2}])
 @pytest.mark.parametrize("scene", [picture([]), picture(BOXES), picture(BOXES, crowd=True)])
 def test_every_weight_gets_a_finite_gradient(changes, scene):
     network = tiny(**changes)
@@ -74,6 +77,22 @@ def test_a_box_is_refined_the_same_alone_and_among_others():
     scene = network.look(images, sizes)
     together = network.refiner.outputs(scene.fine, scene.coarse, targets.boxes)
     assert_close(network.refiner.outputs(scene.fine, scene.coarse, targets.boxes[:, 1:]), together[:, 1:])
+
+
+def test_a_backbone_cannot_lose_blocks_that_it_needs():
+    for changes in ({"backbone": "test_resnet", "trim": 1}, {"backbone": "efficientnet_b0", "trim": 5}):
+        with pytest.raises(TightboxError, match="trim=0"):
+            tiny(**changes)
+
+
+def test_soft_buckets_blend_only_neighbours_and_doubt_a_blank():
+    prior, buckets = torch.tensor([0.0, 0, 100, 100]), Buckets(1.4, soft=True)
+    logits = torch.full((4, 7), -9.0)
+    logits[0, [1, 2]] = 3.0  # left: the centrelines are at -5 and 5
+    logits[1, [1, 4]] = torch.tensor([3.0, 2.9])  # top: two different edges
+    boxes, confidence = buckets.decode(prior, torch.stack([logits, torch.zeros(4, 7)]).flatten())
+    assert_close(boxes[:2], torch.tensor([0.0, -5.0]), atol=1e-4, rtol=0)
+    assert confidence[0] > 0.95 and confidence[2] < 0.01
 
 
 def test_a_saved_network_predicts_as_before(tmp_path):

@@ -45,6 +45,17 @@ def test_the_bundled_weights_are_loaded_and_announced(data, caplog, settings):
     assert_close(network.pyramid.state_dict(), load_network(locate())[0].pyramid.state_dict())
 
 
+def test_bvr_can_be_added_to_weights_without_it_and_starts_as_the_plain_head(data):
+    plain, enriched = (build_network(plan(data, model="tight-n", settings={"bvr": on})).eval() for on in (False, True))
+    images, sizes, _ = drawn_batch()
+    assert_close(enriched.look(images, sizes).candidates, plain.look(images, sizes).candidates)
+
+
+@pytest.mark.parametrize("options", [{"backbone": "resnet18"}, {"settings": {"backbone": "resnet18"}}])
+def test_another_backbone_is_used_whole(data, options):
+    assert plan(data).spec.architecture.trim and not plan(data, **options).spec.architecture.trim
+
+
 def saved(path, name, names, settings=None):
     network = narrow_network(name, settings, names)
     for key in network.class_parameters():

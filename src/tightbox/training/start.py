@@ -22,6 +22,8 @@ def adopt_weights(network: Detector, names: Sequence[str], source: Path, source_
     if tuple(names) != tuple(source_names):
         for key in theirs.keys() & network.class_parameters():
             theirs[key] = _for_classes(key, theirs[key].float(), source_names, names)
+    if not any(key.startswith("enricher.") for key in theirs):  # BVR starts as the plain head, so it can be added
+        theirs |= {key: tensor for key, tensor in ours.items() if key.startswith("enricher.")}
     misfits = [key for key, tensor in ours.items() if key not in theirs or theirs[key].shape != tensor.shape]
     if misfits:
         raise TightboxError(
