@@ -55,4 +55,4 @@ def refine(
     )
     print(done.path)
     if done.failures:
-        raise TightboxError(f"The boxes of {len(done.failures)} unreadable images, named above, stay as they were.")
+        raise TightboxError(f"The boxes of {len(done.failures)} unreadable images stay as they were.")

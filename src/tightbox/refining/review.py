@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from tightbox.images import read_image
 from tightbox.inference.refining import SURE
 from tightbox.pages import Outline, picture, write_page
-from tightbox.refining.tightening import Outcome, Refinement
+from tightbox.refining.tightening import MOST_NAMED, Outcome, Refinement
 
 MOST_SHOWN = 96
 PICTURE_SIDE = 360
 LEAST_SCORE = 0.25  # a detector's unlikely boxes would otherwise fill the page
 CONTEXT = 0.2  # of a box's longer side, around it
-MOST_FAILURES = 20
 SIDES = ("left", "top", "right", "bottom")
 _INWARD = np.array([1, 1, -1, -1])
 
@@ -41,7 +40,7 @@ def write_review(refinement: Refinement, outcomes: Sequence[Outcome], title: str
         margin=margin,
         floor=floor,
         cards=[cards[place, row] | {"iou": 1 - change} for change, place, row in largest],
-        failures=[path.name for path in refinement.failures][:MOST_FAILURES],
+        failures=[path.name for path in refinement.failures][:MOST_NAMED],
     )
 
 

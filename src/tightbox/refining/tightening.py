@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from tightbox.inference.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
+MOST_NAMED = 10  # of the images that cannot be read
 _STILL = 1e-6  # pixels
 
 
@@ -110,8 +112,10 @@ def tighten(
     if failures and not outcomes:
         first = next(iter(failures.values()))
         raise TightboxError(f"{first} No image could be read. If they lie elsewhere, name their folder with --images.")
-    for error in failures.values():
+    for error in islice(failures.values(), MOST_NAMED):
         logger.warning("%s", error)
+    if len(failures) > MOST_NAMED:
+        logger.warning("%d more images cannot be read; `tightbox check` lists them.", len(failures) - MOST_NAMED)
     return outcomes, failures
 
 
