@@ -91,7 +91,7 @@ def test_five_images_train_one_at_a_time_and_evaluate_finds_the_hold_out(learnt,
 )
 def test_a_threshold_is_saved_only_as_far_as_validation_can_tell(best, f1, images, objects, saved):
     metrics = SimpleNamespace(best_threshold=best, f1=f1, images=images, classes=[SimpleNamespace(objects=objects)])
-    assert threshold_to_save(metrics, 40) == saved
+    assert threshold_to_save(metrics, 40, 0.3) == saved
 
 
 def test_validation_images_without_a_box_are_not_waited_for(data, tmp_path, caplog):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tightbox.architectures import Architecture, TightArchitecture
 from tightbox.datasets import Split
+from tightbox.spec import DEFAULT_THRESHOLD
 from tightbox.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,11 @@ def default_epochs(images: int) -> int:
 def default_batch(images: int, device: torch.device) -> int:
     """A CPU is no faster for a large batch, and learns more from many small ones."""
     return 4 if device.type == "cpu" else 16 if images >= 64 else 8
+
+
+def default_threshold(architecture: Architecture) -> float:
+    """For a run whose validation cannot tell. Soft buckets give lower scores."""
+    return 0.25 if isinstance(architecture, TightArchitecture) and architecture.soft else DEFAULT_THRESHOLD
 
 
 def detection_cap(split: Split, least: int) -> int:

@@ -13,7 +13,7 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation import Metrics
 from tightbox.model_file import encode_spec
 from tightbox.models.saving import write_tensors
-from tightbox.spec import DEFAULT_THRESHOLD, ModelSpec
+from tightbox.spec import ModelSpec
 from tightbox.training.checkpoint import Tensors, read_checkpoint
 from tightbox.training.folder import RunFolder
 from tightbox.training.job import Run
@@ -71,10 +71,10 @@ def _save_model(folder: RunFolder, weights: Tensors, spec: ModelSpec) -> None:
         ) from error
 
 
-def threshold_to_save(metrics: Metrics | None, images: int) -> float:
+def threshold_to_save(metrics: Metrics | None, images: int, fallback: float) -> float:
     """The best-F1 threshold, as far as this validation of a split of `images` can tell it."""
     if metrics is None or metrics.images < min(images, FEWEST_FOR_THRESHOLD) or metrics.f1 < LEAST_TELLING_F1:
-        return DEFAULT_THRESHOLD
+        return fallback
     if sum(row.objects for row in metrics.classes) < FEWEST_FOR_THRESHOLD:
         return min(metrics.best_threshold, STRICTEST_GUESS)  # a few easy objects say nothing of the hard ones
     return metrics.best_threshold
@@ -82,7 +82,7 @@ def threshold_to_save(metrics: Metrics | None, images: int) -> float:
 
 def _save_finished(loop: Loop, record: RunRecord, folder: RunFolder, metrics: Metrics | None) -> Outcome:
     wanted = len(loop.validator.split) if loop.validator else 0
-    spec = replace(record.spec, threshold=threshold_to_save(metrics, wanted))
+    spec = replace(record.spec, threshold=threshold_to_save(metrics, wanted, record.spec.threshold))
     _save_model(folder, loop.trainer.result.state_dict(), spec)
     outcome = Outcome(time.monotonic() - loop.began, loop.trainer.steps * loop.trainer.batch)
     folder.finish(replace(record, outcome=outcome))

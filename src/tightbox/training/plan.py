@@ -60,6 +60,7 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
         names=tuple(dataset.names),
         category_ids=tuple(dataset.category_ids),
         preprocessing=preprocessing,
+        threshold=defaults.default_threshold(architecture),
         tile=tile,
         mirrored=recipe.flip,
         hold_out_group=options.group,
