@@ -11,7 +11,7 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation import Goal, Metrics, Outcome, choose_thresholds, score_file, score_model
 from tightbox.evaluation.operating_point import editable_model
 from tightbox.evaluation.results import read_results
-from tightbox.explaining import Explanation, check_picture_path, explain_image, study_buckets
+from tightbox.explaining import BucketWatch, Explanation, check_picture_path, explain_image
 from tightbox.images import ImageSource, to_rgb
 from tightbox.inference import Model
 from tightbox.inference.drawings import without_drawings
@@ -135,7 +135,7 @@ def evaluate(
         check_page_path(page)
     read = partial(read_dataset, format=format, images=images, voc_origin=voc_origin)
     dataset = data if isinstance(data, Dataset) else _read_to_score(partial(read, data), split)
-    loaded = None
+    loaded = watch = None
     if results:
         split, samples = evaluation_split(
             dataset, split, group=group, covered=lambda whole: read_results(results, dataset, whole).images
@@ -145,8 +145,9 @@ def evaluate(
         loaded = model if isinstance(model, Model) else load(model, device=device, float32=float32)
         # A hold-out cut by another grouping than training's would hold images that the model has learnt.
         split, samples = evaluation_split(dataset, split, group=group or loaded.spec.hold_out_group)
+        watch = BucketWatch(loaded, samples, tile) if page else None
         scored = score_model(
-            loaded,
+            watch.model if watch else loaded,
             dataset,
             samples,
             tile=tile,
@@ -159,7 +160,7 @@ def evaluate(
     if page:
         from tightbox.evaluation.report import Subject, write_report
 
-        study = study_buckets(loaded, samples, tile, progress) if loaded else None
+        study = watch.study() if watch else None
         write_report(page, outcome, Subject.of(model, loaded, data, split, tile, tta), study)
     if model_file:
         outcome.thresholds.save(model_file)

@@ -10,6 +10,8 @@ from PIL import Image
 import tightbox
 from tightbox import Model, TightboxError
 from tightbox.cli import main
+from tightbox.evaluation import score_model
+from tightbox.explaining import BucketWatch, study
 from tightbox.model_file import read_spec
 from tightbox.models.backend import TorchBackend
 from tightbox.models.saving import save_network
@@ -109,3 +111,21 @@ def test_a_network_gets_sabls_analyses_and_keeps_its_thresholds(tmp_path, open_p
     page = open_page(tmp_path / "report.html", width=390)
     above = page.locator("#sabl figure:has-text('Boxes above each IoU') td").last
     assert float(above.text_content()) >= 1 and page.locator("#top-k .bar").count() == 3
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_the_report_needs_no_pass_of_its_own(tmp_path, monkeypatch, tta):
+    canvases, run = [], TorchBackend.run
+    monkeypatch.setattr(TorchBackend, "run", lambda *given: canvases.append(len(given[1])) or run(*given))
+    monkeypatch.setattr(study, "MOST_PASSES", 2)
+    model = narrow_model("tight-s")
+    scenes = {1: OBJECTS, 2: [], 3: OBJECTS, 4: OBJECTS}
+    data = tightbox.read_dataset(save_coco(tmp_path, scenes, (1, 2), model.names[:2]))
+    split = data.splits["val"]
+    watch = BucketWatch(model, split, None)
+    score_model(watch.model, data, split, tta=tta)
+    assert sum(canvases) == len(scenes) * (6 if tta else 1)
+    seen, explained = watch.study(), tightbox.explain(model, IMAGE, threshold=0).buckets
+    first, second = np.split(seen.placements.priors, 2)  # the images with objects are all alike
+    assert seen.images == 2 and first == pytest.approx(second)
+    assert np.abs(explained.priors[:, None] - first).max(-1).min(1) == pytest.approx(0, abs=1e-3)

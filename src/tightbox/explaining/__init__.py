@@ -1,6 +1,6 @@
 """Why a box is where it is: SABL's buckets and BVR's keys. Only `probe` needs torch, and only when it is used."""
 
 from tightbox.explaining.explanation import Explanation, check_picture_path, explain_image
-from tightbox.explaining.study import study_buckets
+from tightbox.explaining.study import BucketWatch
 
-__all__ = ["Explanation", "check_picture_path", "explain_image", "study_buckets"]
+__all__ = ["BucketWatch", "Explanation", "check_picture_path", "explain_image"]

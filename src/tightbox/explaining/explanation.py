@@ -16,7 +16,6 @@ from tightbox.errors import TightboxError
 from tightbox.evaluation.bucket_study import Placements
 from tightbox.inference import Model
 from tightbox.inference.overlap import intersection
-from tightbox.inference.plan import Plan
 from tightbox.whole_files import write_whole
 
 logger = logging.getLogger(__name__)
@@ -83,16 +82,14 @@ def explain_image(
         raise TightboxError("An export gives only its boxes. Explain the trained model (.safetensors) instead.")
     from tightbox.explaining.probe import Probe
 
-    plan, probe = Plan.choose(model.spec, threshold, tile, tta=False), Probe(model)
+    probe = Probe(model)
     if probe.buckets is None and not probe.has_keys:
         raise TightboxError(
             f"This {model.spec.name} has neither SABL's buckets for each side nor BVR's keys, so there is nothing "
             "to show. Use a tight model, or one with -sabl or -bvr in its name."
         )
     height, width = image.shape[:2]
-    views = plan.views(height, width)
-    sightings = [probe.look(image, view, plan.score_floor) for (view,) in views]
-    found = plan.merge(views, [seen.detections[seen.detections.scores >= plan.score_floor] for seen in sightings])
+    found, sightings = probe.predict(image, threshold, tile=tile), probe.sightings
     buckets = None
     if not len(found):
         logger.warning("Nothing reaches the threshold. A lower one shows what the model nearly found.")

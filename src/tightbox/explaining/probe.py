@@ -1,7 +1,8 @@
 """Listening to a network as it predicts. This is the only module that knows where models keep buckets and keys."""
 
 import copy
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from tightbox.bvr.candidates import CandidateEnricher
 from tightbox.bvr.keys import select_keys
 from tightbox.bvr.pyramid import PyramidEnricher
 from tightbox.bvr.regions import RegionPointHead
-from tightbox.detections import Detections
 from tightbox.evaluation.bucket_study import Placements
-from tightbox.inference import Model
+from tightbox.images import ImageSource
+from tightbox.inference.model import Model, _Slot
+from tightbox.inference.plan import Plan
 from tightbox.inference.views import View
 from tightbox.models.backend import TorchBackend
 from tightbox.models.dense import DenseHead
@@ -28,7 +30,8 @@ from tightbox.sabl.refiner import Refiner
 class Sighting(NamedTuple):
     """One pass through the network, in the image's pixels."""
 
-    detections: Detections
+    source: ImageSource
+    view: View
     placements: Placements | None  # of every box that reached the buckets, each once; None if none did
     keys: NDArray[np.float64] | None  # [3, K, 3] x, y and score of the centres, top-left and bottom-right corners
 
@@ -42,34 +45,50 @@ class _ListeningBuckets(Buckets):
         return super().decode(priors, outputs)
 
 
-class Probe:
-    """Runs a copy of the model that shares its weights, so the model itself can go on serving meanwhile."""
+class Probe(Model):
+    """Predicts as `model` does, and keeps a sighting of each pass over the images that are `wanted`.
 
-    def __init__(self, model: Model) -> None:
+    It runs a copy that shares the weights, so the model itself can go on serving meanwhile.
+    """
+
+    def __init__(self, model: Model, wanted: Callable[[ImageSource], bool] = lambda _: True) -> None:
         assert isinstance(model.backend, TorchBackend)
         network = model.backend.network
-        self.spec, self.buckets = model.spec, _last_buckets(network)
+        self.buckets, self._wanted = _last_buckets(network), wanted
+        self.sightings: list[Sighting] = []
         substitutes: dict[int, Any] = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
         self._calls: list[tuple[Tensor, Tensor]] = []
         if self.buckets:
             substitutes[id(self.buckets)] = _ListeningBuckets(**asdict(self.buckets), calls=self._calls)
-        self._backend = copy.deepcopy(model.backend, substitutes)
+        backend = copy.deepcopy(model.backend, substitutes)
         self._keys: list[tuple[Tensor, Tensor]] = []
-        self.has_keys = any(_listen_for_keys(module, self._keys) for module in self._backend.network.modules())
+        self.has_keys = any(_listen_for_keys(module, self._keys) for module in backend.network.modules())
+        super().__init__(backend, model.spec, model.batch_pixels)
 
-    @torch.inference_mode()
-    def look(self, image: NDArray[np.uint8], view: View, floor: float) -> Sighting:
+    def _run_batch(self, batch: Sequence[_Slot], plan: Plan) -> None:
+        others = []
+        for slot in batch:
+            if self._wanted(slot.job.source) and _is_plain(slot.view, slot.job.size, plan):
+                self._run_afresh([slot], plan)  # alone, as a batch pads each image's boxes with ones that mean nothing
+                self.sightings.append(self._sighting(slot.job.source, slot.view))
+            else:
+                others.append(slot)
+        if others:
+            self._run_afresh(others, plan)
+
+    def _run_afresh(self, batch: Sequence[_Slot], plan: Plan) -> None:
         self._calls.clear()
         self._keys.clear()
-        canvas = view.render(image, self.spec.preprocessing)
-        boxes, scores, labels = (each[0] for each in self._backend.run(canvas[None], np.array([view.size]), floor))
-        found = view.restore(Detections(boxes, scores, labels, self.spec.names)[scores > 0])
+        super()._run_batch(batch, plan)
+
+    @torch.inference_mode()
+    def _sighting(self, source: ImageSource, view: View) -> Sighting:
         scale, origin = np.divide(view.window.size, view.size)[::-1], np.array(view.window[:2])
-        keys = None
-        if self._keys:
-            xy, key_scores = (_array(each[0]) for each in self._keys[-1])
-            keys = np.dstack([xy * scale + origin, key_scores])
-        return Sighting(found, self._placements(np.tile(scale, 2), np.tile(origin, 2)) if self._calls else None, keys)
+        placements = self._placements(np.tile(scale, 2), np.tile(origin, 2)) if self._calls else None
+        if not self._keys:
+            return Sighting(source, view, placements, None)
+        xy, scores = (_array(each[0]) for each in self._keys[-1])
+        return Sighting(source, view, placements, np.dstack([xy * scale + origin, scores]))
 
     def _placements(self, scale: NDArray[np.float64], origin: NDArray[np.int64]) -> Placements:
         assert self.buckets
@@ -84,6 +103,11 @@ class Probe:
             confidence=_array(confidence),
         )
         return placed.at(np.unique(placed.priors, axis=0, return_index=True)[1])  # a prior can serve several classes
+
+
+def _is_plain(view: View, image_size: tuple[int, int], plan: Plan) -> bool:
+    """Whether the network would be shown this without multi-scale testing too."""
+    return not plan.tta or [View(view.window, view.size, view.flipped)] in replace(plan, tta=False).views(*image_size)
 
 
 def _array(tensor: Tensor) -> NDArray[np.float64]:
