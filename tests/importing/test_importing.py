@@ -227,3 +227,15 @@ def test_class_names(tmp_path, shared):
     assert choose_classes(tmp_path / "names.txt", ("a", "b"), 2)[0] == ("pomme de terre", "猫")
     with pytest.raises(TightboxError, match="for 2 classes, but --names gives 80"):
         choose_classes("coco", None, 2)
+
+
+def test_the_model_file_holds_what_a_loaded_network_would_save(tmp_path, weights):
+    """Parameters and other layouts in memory are as good as plain tensors, and others may read the file."""
+    given = {
+        name: torch.nn.Parameter(tensor.to(memory_format=torch.channels_last)) if tensor.ndim == 4 else tensor
+        for name, tensor in weights.items()
+    }
+    network = build(convert(tmp_path, given))
+    network.load_state_dict(convert_weights(weights, network.state_dict(), Layout("retinanet")))
+    torch.testing.assert_close(load_file(tmp_path / "m.safetensors"), dict(network.state_dict()), rtol=0, atol=0)
+    assert (tmp_path / "m.safetensors").stat().st_mode == (tmp_path / "in.pth").stat().st_mode

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+import tightbox
+
 
 def import_(
     checkpoint: Annotated[Path, typer.Argument(help="A .pth file of MMDetection or of the RelationNet++ release.")],
@@ -22,7 +24,7 @@ def import_(
 ) -> None:
     """Convert another library's checkpoint into a tightbox model. Nothing in it is executed."""
     from tightbox.architectures import parse_settings
-    from tightbox.importing import import_checkpoint
 
-    spec = import_checkpoint(checkpoint, out, names=names, style=style, settings=parse_settings(settings or []))
+    overrides = parse_settings(settings or [])
+    spec = tightbox.import_checkpoint(checkpoint, out, names=names, style=style, settings=overrides)
     print(f"{out}: {spec.name} on {spec.architecture.backbone}, {len(spec.names)} classes")

@@ -57,7 +57,8 @@ def _load(path: Path) -> object:
         raise TightboxError(f"There is no checkpoint at {path}. Name a .pth file.")
     try:
         with torch.serialization.safe_globals([(Inert, name) for name in _named_globals(path)]):
-            return torch.load(path, map_location="cpu", weights_only=True)
+            # Mapped, the optimizer's state is never read at all.
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=_is_archive(path))
     except OSError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -65,6 +66,11 @@ def _load(path: Path) -> object:
             f"{path} is not a PyTorch checkpoint that can be read without running code, or it is damaged or cut short. "
             "Download it again, or save only its `state_dict` and `meta` to a new file."
         ) from error
+
+
+def _is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def _named_globals(path: Path) -> set[str]:
@@ -77,7 +83,7 @@ def _named_globals(path: Path) -> set[str]:
         }
 
     with path.open("rb") as file:
-        if not file.peek(2).startswith(b"PK"):
+        if not _is_archive(path):
             return scan(file, LEGACY_PICKLES)
         with zipfile.ZipFile(file) as archive:
             return scan(archive.open(next(name for name in archive.namelist() if name.endswith("data.pkl"))), 1)

@@ -5,6 +5,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import torch
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
 from torch import Tensor
 
 from tightbox.architectures import apply_settings, architecture_for
@@ -21,9 +24,10 @@ from tightbox.importing.from_config import (
 )
 from tightbox.importing.from_tensors import Tensors, class_count, settings_from_tensors
 from tightbox.importing.weights import Layout, convert_weights, modernized, recognize
+from tightbox.model_file import encode_spec
 from tightbox.models.build import build
-from tightbox.models.saving import save_network
 from tightbox.spec import ModelSpec, default_preprocessing
+from tightbox.whole_files import written_whole
 
 logger = logging.getLogger(__name__)
 
@@ -57,13 +61,27 @@ def import_checkpoint(
         tensors = modernized(content.tensors)
         layout = recognize(tensors)
         spec = _infer_spec(content, tensors, layout, names, style, settings or {})
-        network = build(spec)
-        network.load_state_dict(convert_weights(tensors, network.state_dict(), layout))
+        with torch.device("meta"):  # only its names and shapes are needed
+            network = build(spec)
+        weights = convert_weights(tensors, network.state_dict(), layout)
     except TightboxError as error:
         raise TightboxError(f"Cannot import {source}: {error}") from error
-    out.parent.mkdir(parents=True, exist_ok=True)
-    save_network(out, network, spec)
+    _save(out, weights, spec)
     return spec
+
+
+def _save(out: Path, weights: Mapping[str, Tensor], spec: ModelSpec) -> None:
+    """Straight from where the weights lie. Each copy of a large model in fresh memory takes longer than writing it."""
+    arrays = {name: tensor.detach().contiguous().numpy() for name, tensor in weights.items()}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with written_whole(out) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:
+            save_file(arrays, partial, encode_spec(spec))
+        except SafetensorError as error:
+            raise TightboxError(f"Cannot write the model to {out}: {error}. Check that the disk has room.") from error
+        partial.chmod(mode)  # the library makes a file that only its owner may read
 
 
 def _infer_spec(

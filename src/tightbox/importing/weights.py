@@ -103,13 +103,13 @@ def recognize(tensors: Mapping[str, Tensor]) -> Layout:
 
 
 def convert_weights(theirs: Mapping[str, Tensor], ours: Mapping[str, Tensor], layout: Layout) -> dict[str, Tensor]:
-    """A state dict shaped like `ours`, from all of `theirs` and nothing else."""
+    """A state dict shaped like `ours`, from all of `theirs` and nothing else. `ours` need hold no values."""
     sources = {name: _source(name, ours, layout) for name in ours if not name.endswith(DISPOSABLE)}
     wanted = dict.fromkeys(part for parts, _ in sources.values() for part in parts)
     _refuse([name for name in wanted if name not in theirs], f"lacks tensors that {layout.name} needs")
     unknown = [name for name in theirs if name not in wanted and not name.endswith(DISPOSABLE)]
     _refuse(unknown, f"has tensors that {layout.name} has no place for")
-    converted = dict(ours)
+    converted = {name: torch.zeros_like(ours[name], device="cpu") for name in ours.keys() - sources.keys()}
     for name, (parts, join) in sources.items():
         tensor = join(*(theirs[part].float() for part in parts))
         # They keep some linear maps as 1x1 convolutions, and length-3 convolutions as 1x3 or 3x1.
