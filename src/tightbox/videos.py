@@ -21,6 +21,7 @@ VIDEO_SUFFIXES = frozenset(f".{name}" for name in _SUFFIXES.split())
 _USUAL_RATE = 25.0  # what FFmpeg assumes too
 _RATE_TOLERANCE = 0.05
 _LONGEST_GAP = 300  # frames in a row that may fail to decode before the video is taken to have ended
+_SLOWEST_RATE, _MOST_TICKS = 0.002, 2**16 - 1  # what OpenCV and MPEG-4 can state
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
@@ -135,6 +136,12 @@ def _stated_bytes(file: BinaryIO) -> int:
     return end
 
 
+def _writable_rate(rate: float) -> float:
+    """OpenCV makes a rate of 239.123 into 239,123 ticks a second, which is more than the codec can count."""
+    rate = min(max(rate, _SLOWEST_RATE), _MOST_TICKS)
+    return round(rate, math.floor(math.log10(_MOST_TICKS / rate)))
+
+
 def signature(mark: bytes) -> bytes:
     """An MP4 box that players pass over, to end a file with."""
     return struct.pack(">I4s", 8 + len(mark), b"free") + mark
@@ -152,8 +159,8 @@ def video_writer(path: Path, rate: float, ending: bytes = b"") -> Iterator[Calla
             image = np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)], "edge")
         # MPEG-4 Part 2: OpenCV's wheels have no H.264 encoder, and their VP9 takes 25 times as long.
         codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (image.shape[1], image.shape[0])
-        if not count and not writer.open(_ffmpeg_name(partial), cv2.CAP_FFMPEG, codec, rate, size):
-            raise TightboxError(f"{path}: cannot write a video of {size[0]}x{size[1]} pixels, {rate:g} a second.")
+        if not count and not writer.open(_ffmpeg_name(partial), cv2.CAP_FFMPEG, codec, _writable_rate(rate), size):
+            raise TightboxError(f"{path}: cannot write a video of {size[0]}x{size[1]} pixels; a side may have 8190.")
         writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
         count += 1
 

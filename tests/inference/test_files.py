@@ -141,3 +141,10 @@ def test_folders_tell_images_of_one_name_apart(tmp_path, capsys):
         info.write_text(json.dumps({"images": [{"id": 5, "file_name": file_name}]}))
         with pytest.raises(TightboxError, match=cause):
             tightbox.predict(make_model(), tmp_path, ids=info)
+
+
+def test_a_carriage_return_in_a_name_starts_no_new_row(tmp_path):
+    model, photo = make_model(names=("a\r=1+1", "b", "c")), save_picture(tmp_path / "a.png", [(8, 8, 40, 40, 0)])
+    tightbox.predict(model, photo, out=tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert [row["class"] for row in csv.DictReader(file)] == ["a\r=1+1"]

@@ -105,6 +105,15 @@ def test_an_odd_size_is_padded_and_not_cut(tmp_path):
     assert shape_of(tmp_path / "a.mp4") == [1, 34, 48, 10]
 
 
+@pytest.mark.parametrize("rate", [0.0004, 24000 / 1001, 66.123, 239.123, 1234.567])
+def test_any_average_rate_can_be_written(tmp_path, rate):
+    with video_writer(tmp_path / "a.mp4", rate) as write:
+        for _ in range(3):
+            write(picture(32, 32))
+    written = cv2.VideoCapture(str(tmp_path / "a.mp4")).get(cv2.CAP_PROP_FPS)
+    assert written == pytest.approx(rate, rel=1e-4, abs=0.002)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid some of these names")
 @pytest.mark.parametrize("name", ["été 猫", "12:30", "100%d", os.fsdecode(b"caf\xe9")])
 def test_any_name_will_do(tmp_path, monkeypatch, name):

@@ -106,11 +106,14 @@ def csv_writer(path: Path | None, has_videos: bool) -> Iterator[Write]:
     def write(image: Path, prediction: Found) -> None:
         about = _as_cell(as_text(image)), prediction.width, prediction.height
         moment = [_moment(prediction).get(column) for column in video_columns]
-        table.writerows((*about, _as_cell(name), *box, score, *moment) for name, _, score, box in _rows(prediction))
+        for name, _, score, box in _rows(prediction):
+            # A lone carriage return ends a row for its readers, yet the csv module would leave it unquoted.
+            (quoted if "\r" in about[0] + name else table).writerow((*about, _as_cell(name), *box, score, *moment))
 
     video_columns = _VIDEO_COLUMNS if has_videos else ()
     with open_output(path) as file:
         table = csv.writer(file, lineterminator="\n")
+        quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
         table.writerow(CSV_COLUMNS + video_columns)
         yield write
 
