@@ -66,7 +66,7 @@ def test_the_page_stays_small_with_many_classes_and_a_crowded_image(tmp_path):
     assert len(text) < 300_000 and "280 others" in text
 
 
-@pytest.mark.parametrize(("low", "high", "ticks"), [(0, 0, 6), (0, 100, 6), (-3.2, 11, 5), (0.3, 1, 5)])
+@pytest.mark.parametrize(("low", "high", "ticks"), [(0, 0, 6), (0, 100, 6), (-3.2, 11, 5), (0.3, 1, 5), (0, 9e30, 6)])
 def test_axes_cover_their_values(low, high, ticks):
     found = round_ticks(low, high)
-    assert found[0] <= low and found[-1] >= high and len(found) == ticks
+    assert found[0] <= low and found[-1] >= high and len(found) == ticks and np.array(found).dtype == float

@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+from evaluation.cases import write_case
 from inference.rectangles import make_model, save_coco
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -195,3 +196,12 @@ def test_results_written_without_a_dataset_are_matched_by_their_class_names(tmp_
     truth = save_coco(tmp_path / "data", SCENES)
     tightbox.predict(make_model(), tmp_path / "data/val", format="coco", out=tmp_path / "results.json")
     assert tightbox.evaluate(tmp_path / "results.json", truth)["AP"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize("written", [("e\u0301te\u0301", "cat", "cat"), ("été", " cat ", "cat"), ("ÉTÉ", "Cat", "Cat")])
+def test_class_names_in_results_match_however_they_are_typed(tmp_path, written):
+    objects = [(image, label, [10, 10, 50, 50]) for image, label in enumerate((0, 1, 1))]
+    results, truth = write_case(tmp_path, objects, [(*row, 0.9) for row in objects], names=("été", "cat"))
+    rows = zip(json.loads(results.read_text()), written, strict=True)
+    results.write_text(json.dumps([row | {"category_id": 77, "category_name": name} for row, name in rows]))
+    assert tightbox.evaluate(results, truth)["AP"] == pytest.approx(100)

@@ -134,3 +134,18 @@ def test_a_goal_out_of_reach_or_a_model_that_is_not_the_users_is_not_saved(tmp_p
     for model, cause in (("tight-s", "bundled"), ("model.onnx", "exports made from it"), (make_model(), "no file")):
         with pytest.raises(TightboxError, match=cause):
             tightbox.evaluate(model, data, save_thresholds=True)
+
+
+def test_a_read_only_model_and_one_in_the_hubs_cache_stay_as_they_are(tmp_path, model_file):
+    chosen = tightbox.evaluate(make_model(), save_coco(tmp_path, {1: THREE})).thresholds
+    before = model_file.read_bytes()
+    blob, snapshot = (tmp_path / "hub/models--me--cards" / part for part in ("blobs/9f86", "snapshots/1a2b"))
+    blob.parent.mkdir(parents=True)
+    blob.write_bytes(before)
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").symlink_to(blob)
+    model_file.chmod(0o444)
+    for model, cause in ((snapshot, "Hugging Face cache"), (model_file, "read-only")):
+        with pytest.raises(TightboxError, match=cause):
+            chosen.save(model)
+    assert blob.read_bytes() == model_file.read_bytes() == before

@@ -31,3 +31,14 @@ def test_a_window_outside_the_image_still_gives_a_picture():
 def test_a_page_never_replaces_another_kind_of_file(tmp_path):
     with pytest.raises(TightboxError, match=r"ends in \.html"):
         check_page_path(tmp_path / "labels.json")
+
+
+def test_a_page_replaces_an_earlier_one_but_not_the_users_own(tmp_path):
+    (template := tmp_path / "template.html").write_text(TEMPLATE)
+    photo = picture(np.zeros((8, 8, 3), np.uint8), [])
+    for name in ("first", "second"):
+        write_page(tmp_path / "page.html", template, name=name, photo=photo)
+    assert "<h1>second</h1>" in (tmp_path / "page.html").read_text()
+    with pytest.raises(TightboxError, match="not a page by tightbox"):
+        write_page(template, template, name="third", photo=photo)
+    assert template.read_text() == TEMPLATE

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+import stat
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _HEADER_LENGTH = struct.Struct("<Q")  # a safetensors file is this, a JSON header, and the tensors' bytes
 _ALIGNMENT = 8
+_HUB_CACHE_PREFIX = "models--"  # of the folder that holds a repository
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,12 @@ def editable_model(model: str | os.PathLike[str]) -> Path:
             "exports made from it afterwards carry them."
         )
     path = locate(model).resolve()
-    if path.is_relative_to(WEIGHTS_FOLDER.resolve()) or not os.access(path, os.W_OK):
+    # The Hub's cache names a file by its checksum, and would go on passing a changed one off as the published model.
+    if any(folder.name.startswith(_HUB_CACHE_PREFIX) for folder in path.parents):
+        raise TightboxError(f"{model} lies in the Hugging Face cache. Copy it, and save the thresholds in the copy.")
+    # The mode is asked too, as root may write anywhere.
+    is_writable = path.stat().st_mode & stat.S_IWUSR and all(os.access(each, os.W_OK) for each in (path, path.parent))
+    if path.is_relative_to(WEIGHTS_FOLDER.resolve()) or not is_writable:
         raise TightboxError(f"{path} is bundled or read-only. Copy it, and save the thresholds in the copy.")
     return path
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tightbox.datasets import Dataset, Split
+from tightbox.datasets.draft import clean_name
 from tightbox.errors import TightboxError
 from tightbox.inference import Model
 from tightbox.inference.coco_results import (
@@ -107,14 +108,16 @@ def _with_ids_of_names(rows: list[CocoResult], dataset: Dataset) -> list[CocoRes
     """Rows that name their class are matched by that name, as a model's are: their ids may be another dataset's."""
     if any(row.category_name is None for row in rows):
         return rows
-    names = list(dict.fromkeys([str(row.category_name) for row in rows]))
-    if not set(names) & set(dataset.names) or len(set(dataset.names)) < len(dataset.names):
+    cleaned = {name: clean_name(str(name)) for name in dict.fromkeys([row.category_name for row in rows])}
+    names = list(dict.fromkeys(cleaned.values()))
+    shared = set(map(str.casefold, names)) & set(map(str.casefold, dataset.names))
+    if not shared or len(set(dataset.names)) < len(dataset.names):
         return rows
     labels = dict(zip(names, match_classes(names, dataset.names), strict=True))
     return [
         replace(row, category_id=dataset.category_ids[label])
         for row in rows
-        if (label := labels[str(row.category_name)]) is not None
+        if (label := labels[cleaned[row.category_name]]) is not None
     ]
 
 

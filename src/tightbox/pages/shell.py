@@ -9,6 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from tightbox.errors import TightboxError
 from tightbox.whole_files import write_whole
 
+_MARK = b'<meta name="generator" content="tightbox">'  # as in shell.html
+
 
 def render_page(template: Path, **values: Any) -> str:
     """Fill a Jinja template, which may use those beside it and the shared ones. Every value is escaped."""
@@ -24,9 +26,13 @@ def render_page(template: Path, **values: Any) -> str:
 
 
 def check_page_path(path: Path) -> None:
-    """Refuse a slip before the work starts: a page must not take the place of labels or a model."""
+    """Refuse a slip before the work starts: a page takes the place of nothing but an earlier page."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise TightboxError(f"{path} can't be the page's file. Give a name that ends in .html.")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _MARK not in file.read(256):
+                raise TightboxError(f"{path} exists and is not a page by tightbox. Choose another name, or move it.")
     path.parent.mkdir(parents=True, exist_ok=True)
 
 

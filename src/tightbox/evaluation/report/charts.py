@@ -83,7 +83,7 @@ def round_ticks(low: float, high: float) -> list[float]:
     high = high if high > low else low + 1
     rough = (high - low) / 5
     step = next(
-        step for factor in (1, 2, 5, 10) if (step := factor * 10 ** math.floor(math.log10(rough))) >= rough * 0.999
+        step for factor in (1, 2, 5, 10) if (step := factor * 10.0 ** math.floor(math.log10(rough))) >= rough * 0.999
     )
     return [
         round(step * place, 12) for place in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
