@@ -77,6 +77,7 @@ def test_coco_keeps_everything_but_the_box_and_its_own_area(tmp_path):
             {"bbox": [100.123456789, 20, 30.1, 20.7]},
             {"bbox": [30, 30, 0, 0]},
             {"bbox": box, "image_id": 99},
+            {"bbox": box, "attributes": {"rotation": 30.0}},
         ]
     )
     done = refined(tmp_path, {"annotations/val.json": "\ufeff" + json.dumps(content), **IMAGES}, "annotations/val.json")
@@ -84,7 +85,7 @@ def test_coco_keeps_everything_but_the_box_and_its_own_area(tmp_path):
         row["bbox"] = [20, 10, 60, 50]
     content["annotations"][0]["area"] = 3000
     assert json.loads((done.path / "annotations/val.json").read_bytes()) == content
-    assert (done.moved, done.left_alone) == (3, 2)
+    assert (done.moved, done.left_alone) == (3, 3)
 
 
 @pytest.mark.parametrize("origin", [0, 1])
@@ -157,11 +158,12 @@ def test_results_keep_their_rows_and_fields(tmp_path, labelled):
     rows = [
         {"image_id": 2, "category_id": 90, "bbox": [15, 14, 70, 41], "score": 0.123456789012, "track": [1, None]},
         {"image_id": 1, "category_id": 0, "bbox": [100.1, 20, 30.3, 20], "score": 0.9},
-        {"image_id": "2", "category_id": 1, "bbox": [15, 14, 70, 41], "score": 1e-5},
+        {"image_id": "2", "category_id": 1, "bbox": [15, 14, 70, 41], "score": 1e-5, "area": 2870},
     ]
     files = {"found.json": rows} | IMAGES | (label_files.coco(PICTURES) if labelled else {})
     done = refined(tmp_path, files, results=tmp_path / "in/found.json")
     rows[0]["bbox"] = rows[2]["bbox"] = [20, 10, 60, 50]
+    rows[2]["area"] = 3000
     assert json.loads(done.path.read_bytes()) == rows
     assert set(snapshot(tmp_path / "out")) == {"found.json", "review.html"}
 
@@ -177,6 +179,84 @@ def test_results_that_do_not_fit_are_refused(tmp_path, row, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_results_for_a_missing_image_stay(tmp_path):
+    rows = [{"image_id": id, "category_id": 1, "bbox": [15, 14, 70, 41], "score": 1} for id in (1, 2)]
+    files = label_files.coco(PICTURES) | {"images/2.png": png()}
+    done = refined(tmp_path, files, results=write(tmp_path, {"r.json": rows}) / "r.json")
+    assert [row["bbox"] for row in json.loads(done.path.read_bytes())] == [[15, 14, 70, 41], [20, 10, 60, 50]]
+    assert [path.name for path in done.failures] == ["1.png"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "split", "of"),
+    [([1, 2, 3], None, "val"), ([1], None, "val"), ([1, 9], None, "test"), ([1], "test", "test")],
+)
+def test_results_go_to_the_split_that_they_fit(tmp_path, ids, split, of):
+    assert results_of_two_splits(tmp_path, [1, 9], ids, split).moved == (len(ids) if of == "val" else 0)
+
+
+def test_results_that_fill_the_test_split_are_not_fitted_to_the_validation_images(tmp_path):
+    with pytest.raises(TightboxError, match="whole test split or of a part of val"):
+        results_of_two_splits(tmp_path, [1, 2], [1, 2], None)
+    assert results_of_two_splits(tmp_path, [1, 2], [1, 2], "valid").moved == 2
+
+
+def results_of_two_splits(tmp_path, test_ids, ids, split):
+    """Only the validation images show an object."""
+    Image.new("RGB", (WIDTH, HEIGHT)).save(blank := io.BytesIO(), "PNG")
+    files = {}
+    for name, own, image in (("val", [1, 2, 3], png()), ("test", test_ids, blank.getvalue())):
+        files[f"{name}/a.json"] = coco_of([]) | {"images": [{"id": id, "file_name": f"{name}{id}.png"} for id in own]}
+        files |= {f"{name}/{name}{id}.png": image for id in own}
+    rows = [{"image_id": id, "category_id": 3, "bbox": [15, 14, 70, 41], "score": 1} for id in ids]
+    return refined(tmp_path, files, results=write(tmp_path, {"r.json": rows}) / "r.json", split=split)
+
+
+def test_a_margin_is_not_rounded_away_in_a_file_of_whole_numbers(tmp_path):
+    done = refined(tmp_path, {"1.xml": voc_xml([("cat", *LOOSE)]), "1.png": png()}, margin=0.005)
+    assert tightbox.read_dataset(done.path).splits["train"].boxes.tolist() == [[19, 9, 81, 61]]
+
+
+def test_a_file_in_which_nothing_moved_is_copied_byte_for_byte(tmp_path):
+    text = "\ufeff<?xml version='1.0'?>\r\n<!-- CC BY -->\r\n" + voc_xml([("cat", *TIGHT)]).replace("\n", "\r\n")
+    assert (refined(tmp_path, {"1.xml": text, "1.png": png()}).path / "1.xml").read_bytes() == text.encode()
+
+
+def test_a_validation_split_that_repeats_the_training_split_stays_in_the_configuration(tmp_path):
+    files = {"data.yaml": "train: images\nval: images\nnames: [cat]\n", "labels/1.txt": YOLO_ROW, **IMAGES}
+    assert yaml.safe_load((refined(tmp_path, files).path / "data.yaml").read_bytes())["val"] == "images"
+
+
+def test_the_output_may_lie_beside_a_main_file_but_not_among_the_labels(tmp_path, caplog):
+    table = "filename,class,xmin,ymin,xmax,ymax,note\nimages/1.png,cat,15,14,85,55,shy\n"
+    write(tmp_path, {"a.csv": table, "data.yaml": "train: images\nnames: [cat]\n", "labels/1.txt": YOLO_ROW, **IMAGES})
+    done = tightbox.refine(tmp_path / "a.csv", tmp_path / "out", model=patch_model())
+    assert tightbox.read_dataset(done.path).splits["train"].boxes.tolist() == [list(TIGHT)]
+    assert "Other columns, attributes and outlines are not copied" in caplog.text
+    with pytest.raises(TightboxError, match="inside the dataset"):
+        tightbox.refine(tmp_path / "data.yaml", tmp_path / "labels/new", model=patch_model())
+
+
+@pytest.mark.parametrize("folder", ["labels/train", "obj_train_data"])
+def test_yolo_images_from_elsewhere_are_put_where_their_labels_are_found(tmp_path, folder):
+    images = write(tmp_path / "photos", {"1.png": png()})
+    files = {"data.yaml": "train: train.txt\nnames: [cat]\n", "train.txt": "1.png\n", f"{folder}/1.txt": YOLO_ROW}
+    done = refined(tmp_path, files, images=images)
+    assert_allclose(tightbox.read_dataset(done.path).splits["train"].boxes, [TIGHT], atol=1e-4)
+
+
+def test_a_yolo_list_keeps_its_missing_and_damaged_images(tmp_path):
+    files = {"data.yaml": "train: train.txt\nnames: [cat]\n", "labels/1.txt": YOLO_ROW, "labels/2.txt": YOLO_ROW}
+    files |= {"train.txt": "images/1.png\nimages/2.png\nimages/3.png\n", **IMAGES, "images/2.png": b"half"}
+    done = refined(tmp_path, files)
+    assert tightbox.read_dataset(done.path).splits["train"].counts.tolist() == [1, 1, 0]
+    assert (done.path / "images/2.png").read_bytes() == b"half"
+
+
+def test_a_yolo_image_without_labels_needs_no_configuration(tmp_path):
+    assert refined(tmp_path, {"labels/1.txt": YOLO_ROW, **IMAGES}).moved == 1
+
+
 def test_no_results_and_no_labels_are_fine(tmp_path):
     files = {"a.json": coco_of([]), **IMAGES}
     assert refined(tmp_path / "a", files, results=write(tmp_path, {"r.json": []}) / "r.json").path.read_text() == "[]"
@@ -184,7 +264,8 @@ def test_no_results_and_no_labels_are_fine(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [("in", "inside"), ("in/new", "inside"), ("link", "inside"), ("full", "empty")]
+    ("out", "message"),
+    [("in", "inside"), ("in/new", "inside"), ("link", "inside"), ("full", "empty"), ("new/../full", "empty")],
 )
 def test_nothing_is_written_in_place_or_over_other_files(tmp_path, out, message):
     write(tmp_path / "in", label_files.voc(PICTURES) | IMAGES)

@@ -33,19 +33,24 @@ def convert_dataset(
     `voc_origin` holds for the VOC files that are read and for those that are written. With a path, `reading` goes to
     `read_dataset`.
     """
-    if (writer := WRITERS.get(to.lower())) is None:
+    if to.lower() not in WRITERS:
         raise TightboxError(f"Cannot convert to {to!r}. Choose from {', '.join(WRITERS)}.")
     folder = Path(out).expanduser()
     require_free(folder, [data.root if isinstance(data, Dataset) else Path(data).expanduser()])
     dataset = data if isinstance(data, Dataset) else read_dataset(data, voc_origin=voc_origin, **reading)
     require_free(folder, image_folders(dataset))
-    _check_losses(dataset, to.lower())
-    names = _file_names(dataset, apart="{split}" in writer.image_folder)
+    check_losses(dataset, to.lower())
     with filled_whole(folder):
-        writer.write(dataset, names, folder, voc_origin)
-        if copy_images:
-            _copy_images(dataset, names, folder, writer.image_folder)
+        write_converted(dataset, to.lower(), folder, copy_images, voc_origin)
     return folder
+
+
+def write_converted(dataset: Dataset, to: str, out: Path, copy_images: bool, voc_origin: int = 0) -> None:
+    writer = WRITERS[to]
+    names = _file_names(dataset, apart="{split}" in writer.image_folder)
+    writer.write(dataset, names, out, voc_origin)
+    if copy_images:
+        _copy_images(dataset, names, out, writer.image_folder)
 
 
 @contextmanager
@@ -63,24 +68,26 @@ def filled_whole(folder: Path) -> Iterator[None]:
         raise
 
 
-def faulty_images(dataset: Dataset) -> set[str]:
+def _faulty_images(dataset: Dataset) -> set[str]:
     return {problem.file for problem in dataset.problems if problem.kind in IMAGE_FAULTS}
 
 
 def image_folders(dataset: Dataset) -> set[Path]:
     """The images may lie away from the main file. A folder above that file is no part of the dataset."""
-    images = {path for split in dataset.splits.values() for path in split.paths} - faulty_images(dataset)
+    images = {path for split in dataset.splits.values() for path in split.paths} - _faulty_images(dataset)
     return set(map(Path, set(map(os.path.dirname, images)))) - set(dataset.root.parents)
 
 
 def require_free(out: Path, sources: Iterable[Path]) -> None:
-    if any(map(out.resolve().is_relative_to, map(Path.resolve, sources))):
+    place = out.resolve()  # `new/../full` is not there until `new` is made
+    if any(map(place.is_relative_to, map(Path.resolve, sources))):
         raise TightboxError(f"{out} lies inside the dataset, which is never written to. Choose a folder outside it.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if place.exists() and (not place.is_dir() or any(place.iterdir())):
         raise TightboxError(f"{out} is there already and is not an empty folder. Choose a new one.")
 
 
-def _check_losses(dataset: Dataset, to: str) -> None:
+def check_losses(dataset: Dataset, to: str) -> None:
+    """Raise on what cannot be written in this format, and tell of what it leaves out."""
     require_sound_labels(dataset, dataset.splits)
     for split in dataset.splits.values():
         require_sizes(split, as_fractions=to == "yolo")
@@ -115,7 +122,7 @@ def _file_names(dataset: Dataset, apart: bool) -> FileNames:
 
 
 def _copy_images(dataset: Dataset, names: FileNames, out: Path, image_folder: str) -> None:
-    faulty = faulty_images(dataset)
+    faulty = _faulty_images(dataset)
     for split_name, split in dataset.splits.items():
         folder = out / image_folder.format(split=split_name)
         folder.mkdir(parents=True, exist_ok=True)

@@ -3,41 +3,62 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from tightbox.datasets import layout
-from tightbox.datasets.converting import faulty_images
 from tightbox.datasets.dataset import Dataset
+from tightbox.datasets.draft import Entry
 from tightbox.datasets.formats import voc, yolo
 from tightbox.datasets.formats.yolo_config import NAME_FILES, is_config, names_nearby, read_config
 from tightbox.datasets.parsing import LabelError, read_text
 from tightbox.datasets.tree import Tree
 from tightbox.datasets.writing import write_file
 
+_LABELS = frozenset({"labels"})
 _POINTERS = ("path", "download")  # keys of a data.yaml that would lead back to the original
 
 
 class DatasetCopy:
     """Files keep their paths below the folder that they share. Images from a folder named apart join them."""
 
-    def __init__(self, dataset: Dataset, tree: Tree, labels: Collection[str], out: Path) -> None:
+    def __init__(self, dataset: Dataset, tree: Tree, labels: Mapping[str, Sequence[Entry]], out: Path) -> None:
         self._dataset, self._tree, self._out = dataset, tree, out
-        self._images = {path for split in dataset.splits.values() for path in split.paths} - faulty_images(dataset)
+        images = {path for split in dataset.splits.values() for path in split.paths}
+        self._missing = {problem.file for problem in dataset.problems if problem.kind == "missing image"}
+        self._images = images - self._missing
         apart = tree.image_root and os.path.join(tree.image_root, "")
         self._apart = {
-            p: p.removeprefix(apart) for p in self._images if apart and p.startswith(apart) and not tree.relative(p)
+            p: p.removeprefix(apart) for p in images if apart and p.startswith(apart) and not tree.relative(p)
         }
         self._base = os.path.commonpath({tree.root, *map(os.path.dirname, {*labels, *self._images} - set(self._apart))})
+        if dataset.format == "yolo":
+            self._pair_with_labels(labels)
+        # A list keeps its missing images, so that they can be restored, but none may lead out of the copy.
+        for path in self._missing - set(self._apart):
+            if not Path(path).is_relative_to(self._base):
+                self._apart[path] = os.path.basename(path)
+
+    def _pair_with_labels(self, labels: Mapping[str, Sequence[Entry]]) -> None:
+        """YOLO finds a label file by its image's path: beside it, or in the `labels` twin of its `images` folder."""
+        homes = {
+            entry.path: layout.swap_folder(os.path.relpath(os.path.dirname(file), self._base), _LABELS, "images")
+            for file, entries in labels.items()
+            for entry in entries
+        }
+        by_folder = {os.path.dirname(path): home for path, home in homes.items()}
+        for path in self._apart:
+            if home := homes.get(path) or by_folder.get(os.path.dirname(path)):
+                self._apart[path] = os.path.join(home, os.path.basename(path))
 
     def place_of(self, path: str) -> Path:
         return self._out / (self._apart.get(path) or os.path.relpath(path, self._base))
 
     def copy_all_but_labels(self, with_images: bool) -> None:
-        files = [*self._images] if with_images else []
+        files = [path for path in self._images if os.access(path, os.R_OK)] if with_images else []
         if self._dataset.format == "voc":
             lists = [path for path in self._tree.files(".txt") if "imagesets" in self._tree.relative(path).lower()]
             files += [] if self._tree.main_file else {*lists, *voc.split_lists(self._tree)}
@@ -52,7 +73,7 @@ class DatasetCopy:
         """Configurations and lists hold paths, often absolute ones, so they are written anew."""
         config = yolo_config_file(self._tree)
         splits = {
-            name: [self.place_of(path).relative_to(self._out) for path in split.paths if path in self._images]
+            name: [self.place_of(path).relative_to(self._out) for path in split.paths]
             for name, split in self._dataset.splits.items()
         }
         has_names = bool(self._tree.files(".names", *NAME_FILES)) or not names_nearby(self._tree)
@@ -69,7 +90,12 @@ class DatasetCopy:
         for name, images in splits.items():
             folder, *others = {image.parent for image in images} or [Path()]
             is_own = not others and folder != Path() and splits_in[folder] == {name}
-            content[name] = folder.as_posix() if is_own else self._write_list(name, images)
+            is_whole = self._missing.isdisjoint(self._dataset.splits[name].paths)
+            content[name] = folder.as_posix() if is_own and is_whole else self._write_list(name, images)
+        # Reading drops a split that repeats the training split, but trainers insist on a `val`.
+        sources = read_config(self._tree, config).sources if config else {}
+        if "train" in content:
+            content |= {name: content["train"] for name in sources if sources[name] == sources.get("train")}
         content["names"] = dict(zip(self._dataset.category_ids, self._dataset.names, strict=True))
         text = yaml.safe_dump(content | _other_keys(config), allow_unicode=True, sort_keys=False)
         write_file(self._out / "data.yaml", text.encode())

@@ -4,7 +4,9 @@ Boxes here are xyxy in the file's own frame, and `decimals` is how finely the fi
 all of the file's boxes, and leaves those that are as they were untouched.
 """
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring, tostring
 
@@ -27,9 +29,14 @@ class _Annotation(Struct, gc=False):
     image_id: Id
     category_id: int
     bbox: tuple[float, ...] | None = None
-    area: float | None = None
     iscrowd: bool | float | None = False
     difficult: bool | float | None = False
+    attributes: Any = None
+
+    @property
+    def is_plain_box(self) -> bool:
+        is_turned = isinstance(self.attributes, dict) and self.attributes.get("rotation")  # as CVAT writes it
+        return bool(self.bbox) and not (self.iscrowd or self.difficult or is_turned)
 
 
 class _Category(Struct):
@@ -43,31 +50,25 @@ class _Coco(Struct):
 
 
 class CocoFile:
-    """Leaves alone crowds, and annotations that have only an outline."""
+    """Leaves alone crowds, turned boxes, and annotations that have only an outline."""
 
     decimals = 2
 
     def __init__(self, path: str) -> None:
         self._path, content = path, read_json(path, _Coco)
-        self._places = [n for n, a in enumerate(content.annotations) if a.bbox and not (a.iscrowd or a.difficult)]
-        self._own = [content.annotations[place] for place in self._places]
+        self._places = [place for place, annotation in enumerate(content.annotations) if annotation.is_plain_box]
+        own = [content.annotations[place] for place in self._places]
         names = {category.id: str(category.name) for category in content.categories}
-        self.boxes = corners_of([annotation.bbox for annotation in self._own])
-        self.names = [names[annotation.category_id] for annotation in self._own]
-        self.image_ids = [plain_id(annotation.image_id) for annotation in self._own]
-        self.left_alone = len(content.annotations) - len(self._own)
+        self.boxes = corners_of([annotation.bbox for annotation in own])
+        self.names = [names[annotation.category_id] for annotation in own]
+        self.image_ids = [plain_id(annotation.image_id) for annotation in own]
+        self.left_alone = len(content.annotations) - len(own)
 
     def content(self, boxes: Boxes) -> bytes:
         whole = read_json(self._path, JsonRow)
         rows = msgspec.json.decode(whole["annotations"], type=list[JsonRow])
         for index in changed(self.boxes, boxes):
-            row, before = rows[self._places[index]], self._own[index]
-            assert before.bbox
-            _, _, width, height = set_bbox(row, boxes[index])
-            # An outline's area, or a pose's, is not the box's to change.
-            has_outline = bool(msgspec.json.decode(row.get("segmentation", b"null")))
-            if not has_outline and np.isclose(before.area or 0, before.bbox[2] * before.bbox[3], rtol=1e-3, atol=1):
-                row["area"] = _raw(round(width * height, 4))
+            set_bbox(rows[self._places[index]], self.boxes[index], boxes[index])
         return msgspec.json.encode({**whole, "annotations": rows})
 
 
@@ -137,11 +138,16 @@ def changed(before: Boxes, after: Boxes) -> list[int]:
     return np.flatnonzero((before != after).any(1) & np.isfinite(before).all(1)).tolist()
 
 
-def set_bbox(row: JsonRow, box: Boxes) -> list[float]:
-    left, top, right, bottom = box.tolist()
-    bbox = [left, top, round(right - left, 6), round(bottom - top, 6)]
-    row["bbox"] = _raw(bbox)
-    return bbox
+def set_bbox(row: JsonRow, old: Boxes, new: Boxes) -> None:
+    """Also the `area`, if it was the old box's. An outline's area, or a pose's, is not the box's to change."""
+    left, top, right, bottom = new.tolist()
+    width, height = round(right - left, 6), round(bottom - top, 6)
+    row["bbox"] = _raw([left, top, width, height])
+    with suppress(KeyError, msgspec.ValidationError):  # no area, or one that is no number
+        area = msgspec.json.decode(row["area"], type=float, strict=False)
+        has_outline = msgspec.json.decode(row.get("segmentation", b"null")) not in (None, [], [[]], {})
+        if not has_outline and math.isclose(area, (old[2:] - old[:2]).prod(), rel_tol=1e-3, abs_tol=1):
+            row["area"] = _raw(round(width * height, 4))
 
 
 def _raw(value: object) -> Raw:

@@ -38,8 +38,8 @@ def read_boxes(given: Any, height: int, width: int) -> GivenBoxes:
     return GivenBoxes(boxes, None, np.zeros(len(boxes), np.int64), (UNNAMED_CLASS,))
 
 
-def look_like_fractions(values: NDArray[np.float64], shortest_side: int) -> bool:
-    return bool(values.size and np.abs(values).max() <= MAX_FRACTION and values.any() and shortest_side > 16)
+def look_like_fractions(values: NDArray[np.float64]) -> bool:
+    return bool(values.any() and np.abs(values).max() <= MAX_FRACTION)
 
 
 def _from_ultralytics(given: Any, height: int, width: int) -> GivenBoxes:
@@ -78,9 +78,17 @@ def _classes(ids: NDArray[np.float64], known: dict[Any, str]) -> tuple[NDArray[n
 def _numbers(values: Any) -> NDArray[np.float64]:
     """By way of a list, which a tensor gives on any device and with any gradient."""
     try:
-        return np.array(values.tolist() if hasattr(values, "tolist") else values, np.float64)
+        return np.array(_as_lists(values), np.float64)
     except (TypeError, ValueError) as error:
         raise TightboxError(f"This {type(values).__name__} is not a table of numbers. {_FORM}.") from error
+
+
+def _as_lists(values: Any) -> Any:
+    if isinstance(values, Detections):  # NumPy would unpack it without end
+        raise TightboxError("Give one Detections, not a list of them. `Detections.concatenate` joins several.")
+    if isinstance(values, list | tuple):
+        return list(map(_as_lists, values))
+    return values.tolist() if hasattr(values, "tolist") else values
 
 
 def _corners(given: Any, height: int, width: int) -> NDArray[np.float64]:
@@ -90,7 +98,7 @@ def _corners(given: Any, height: int, width: int) -> NDArray[np.float64]:
     boxes = boxes.reshape(-1, 4)
     if len(rows := np.flatnonzero(~np.isfinite(boxes).all(1))):
         raise TightboxError(f"Box {rows[0]} is {boxes[rows[0]].tolist()}, but each side must be a finite number.")
-    if look_like_fractions(boxes, min(height, width)):
+    if min(height, width) > 16 and look_like_fractions(boxes):
         raise TightboxError(f"The boxes look like fractions of the image. {_FORM}: multiply by {width} and {height}.")
     # Swapping the corners would hide the usual cause.
     if len(rows := np.flatnonzero((boxes[:, 2:] < boxes[:, :2]).any(1))):

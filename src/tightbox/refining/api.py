@@ -1,6 +1,6 @@
 """`tightbox.refine`."""
 
-import logging
+from dataclasses import replace
 from pathlib import Path
 
 from tightbox.api import AnyPath, load
@@ -19,8 +19,6 @@ from tightbox.refining.labels import ConvertedLabels, EditedLabels
 from tightbox.refining.results import EditedResults
 from tightbox.refining.review import write_review
 from tightbox.refining.tightening import Refinement, summarize, tighten
-
-logger = logging.getLogger(__name__)
 
 PAGE = "review.html"
 
@@ -42,8 +40,8 @@ def refine(
 ) -> Refinement:
     """Write a dataset with tighter boxes, and `review.html`, to the new or empty folder `out`.
 
-    COCO, YOLO and VOC keep their format, layout and other fields. The other formats become COCO. The boxes of an image
-    that cannot be read stay as they are, and the result lists it.
+    COCO, YOLO and VOC keep their format, layout and other fields. The other formats become COCO, without their
+    attributes and outlines. The boxes of an image that cannot be read stay as they are, and the result lists it.
 
     Args:
         model: A `tight` model; by default the bundled one.
@@ -75,7 +73,8 @@ def _labels(
 ) -> EditedLabels | ConvertedLabels:
     dataset = read_into(draft, data, format)
     require_sound_labels(dataset, dataset.splits)
-    require_free(out, image_folders(dataset))
+    label_folders = {Path(entry.source).parent for entry in draft.entries if entry.source != draft.tree.main_file}
+    require_free(out, image_folders(dataset) | (label_folders - set(dataset.root.parents)))
     splits = [split_named(dataset, split)[0]] if split else list(dataset.splits)
     return EditedLabels(draft, dataset, splits) if dataset.format in WRITERS else ConvertedLabels(dataset, splits)
 
@@ -90,10 +89,7 @@ def _results(
         and not find_label_files(draft.tree)[0]
         and (images := find_images(draft.tree.root))
     ):
-        return EditedResults(path, list(map(str, images)), [image.stem for image in images], None)
+        return EditedResults(path, images)
     dataset = read_into(draft, data, format, [split] if split else ["val", "test"])
     require_free(out, image_folders(dataset))
-    name, samples = split_named(dataset, split or next(iter(dataset.splits)))
-    if split is None:
-        logger.info("Taking the results to be of the %s split (%d images). --split names another.", name, len(samples))
-    return EditedResults(path, samples.paths, samples.ids.tolist(), dataset)
+    return EditedResults(path, replace(dataset, splits=dict([split_named(dataset, split)])) if split else dataset)

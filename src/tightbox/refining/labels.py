@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tightbox.datasets import Dataset, convert_dataset
+from tightbox.datasets import Dataset
 from tightbox.datasets.checking import log_notices
+from tightbox.datasets.converting import check_losses, write_converted
 from tightbox.datasets.copying import DatasetCopy, yolo_has_keypoints
 from tightbox.datasets.draft import Draft, Entry
-from tightbox.datasets.editing import CocoFile, LabelFile, VocFile, YoloFile
+from tightbox.datasets.editing import CocoFile, LabelFile, VocFile, YoloFile, changed
 from tightbox.datasets.formats.coco import plain_id
 from tightbox.datasets.parsing import read_bytes
 from tightbox.datasets.writing import write_file
@@ -90,7 +91,7 @@ class EditedLabels:
         for outcome in outcomes:
             by_source[outcome.group.source].append(outcome)
         for source in self._entries:
-            if source in by_source:
+            if any(changed(outcome.group.boxes, outcome.written) for outcome in by_source[source]):
                 file = self._open(source)
                 content = file.content(with_outcomes(file.boxes, by_source[source]))
             else:
@@ -103,6 +104,7 @@ class ConvertedLabels:
     """A format that tightbox does not write, which becomes COCO."""
 
     def __init__(self, dataset: Dataset, splits: Collection[str]) -> None:
+        check_losses(dataset, "coco")
         self._dataset = dataset
         self.groups: list[Group] = []
         self.left_alone = sum(int(dataset.splits[name].crowd.sum()) for name in splits)
@@ -112,7 +114,11 @@ class ConvertedLabels:
                 names = [dataset.names[label] for label in split.labels[rows].tolist()]
                 boxes = split.objects.exact_boxes[rows]
                 self.groups.append(Group(paths[image], name, rows, boxes, names, Frame(CocoFile.decimals)))
-        logger.info("The %s labels are written as COCO, with their boxes and classes only.", dataset.format)
+        logger.warning(
+            "The %s labels are written as COCO, with boxes, classes and crowd marks only. Other columns, attributes "
+            "and outlines are not copied; to keep those, export the labels from your tool as COCO and refine that.",
+            dataset.format,
+        )
 
     def write(self, outcomes: Sequence[Outcome], out: Path, with_images: bool) -> Path:
         splits = {}
@@ -120,4 +126,5 @@ class ConvertedLabels:
             boxes = with_outcomes(split.objects.exact_boxes, [o for o in outcomes if o.group.source == name])
             objects = replace(split.objects, exact_boxes=boxes, areas=(boxes[:, 2:] - boxes[:, :2]).prod(1))
             splits[name] = replace(split, objects=objects)
-        return convert_dataset(replace(self._dataset, splits=splits), "coco", out, copy_images=with_images)
+        write_converted(replace(self._dataset, splits=splits), "coco", out, with_images)
+        return out

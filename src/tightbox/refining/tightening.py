@@ -33,6 +33,13 @@ class Frame(NamedTuple):
     scale: tuple[float, float] = (1.0, 1.0)  # pixels in one unit of x and of y
     turn: Header | None = None  # of an image that was labelled without its EXIF rotation
 
+    def rounded(self, boxes: Boxes, outward: bool) -> Boxes:
+        """Outward, so that a file of whole numbers takes nothing off a margin."""
+        if not outward:
+            return boxes.round(self.decimals)
+        steps = (boxes * 10**self.decimals).round(3)
+        return np.hstack([np.floor(steps[:, :2]), np.ceil(steps[:, 2:])]) / 10**self.decimals
+
     def to_pixels(self, boxes: Boxes) -> Boxes:
         return turn_boxes(boxes, self.turn) if self.turn else boxes * (self.scale * 2)
 
@@ -134,7 +141,7 @@ def _tighten_group(model: Model, group: Group, image: NDArray[np.uint8], margin:
     after, confidence = refine_boxes(model.backend, model.spec, image, before, margin)
     new = frame.to_file(after)
     moved = np.abs(new - given) * (frame.scale * 2) > _STILL
-    new = np.where(moved, new.round(frame.decimals), given)
+    new = np.where(moved, frame.rounded(new, outward=margin > 0), given)
     new = np.where(np.tile(new[:, 2:] > new[:, :2], 2), new, given)  # rounding can close a hairline
     return Outcome(group, np.where(finite, new, group.boxes), before, frame.to_pixels(new), confidence)
 
