@@ -79,6 +79,7 @@ def test_a_margin_is_a_share_or_pixels_and_ends_at_the_border(margin, expected):
         ([[1, 2, 30, 40], [1, 2]], "not a table of numbers"),
         ({"boxes": LOOSE}, "dict is not a table"),
         (None, "shape"),
+        ([Detections(np.ones((1, 4)), np.ones(1), np.zeros(1, int), ["a"])] * 2, "not a list of them"),
     ],
 )
 def test_what_is_no_box_is_refused(boxes, message):
@@ -119,6 +120,7 @@ def test_results_shaped_as_ultralytics_keep_scores_and_classes():
     for found, names in (([results], ["bus", "car"]), (results, ["bus", "car"]), (boxes, ["1", "0"])):
         tight = patch_model().refine(IMAGE, found)
         assert (tight.boxes.tolist(), tight.scores.tolist(), tight.class_names) == (TIGHT, [0.25, 0.5], names)
+    assert patch_model().refine(IMAGE, list(xyxy)).boxes.tolist() == TIGHT
     with pytest.raises(TightboxError, match="200x100 image, but this one is 100x100"):
         patch_model().refine(IMAGE[:, :100], results)
 
@@ -147,6 +149,20 @@ def test_a_large_image_is_finished_on_its_own_pixels(tile):
     loose = truth + 0.1 * np.tile(truth[:, 2:] - truth[:, :2], 2) * [-1, 1, 1, -1]
     tight = patch_model(error=0.7, tile=tile).refine(picture(1200, 1600, objects), loose)
     assert_allclose(tight.boxes, truth, atol=0.01)
+
+
+@pytest.mark.parametrize(("tile", "pixel"), [(None, 8), (200, 1)])
+@pytest.mark.parametrize("padding", [(-1, -1, 1, 1), (-1, 0, 1, 0)], ids=["around", "beside"])
+def test_padding_that_a_model_has_learnt_survives_closeups_and_edges(tile, pixel, padding):
+    truth = np.array([400, 400, 520, 496])
+    tight = patch_model(error=np.array(padding), tile=tile).refine(picture(1200, 1600, [(*truth, 0)]), truth + 5)
+    assert_allclose(tight.boxes[0], truth + np.multiply(padding, pixel), atol=0.01)
+
+
+def test_a_faint_outline_is_not_given_up_for_a_printed_border():
+    image = np.full((1200, 1600, 3), 123, np.uint8)
+    image[400:640, 400:720], image[408:632, 408:712] = 131, 255
+    assert_allclose(patch_model().refine(image, [395, 390, 730, 650]).boxes, [[400, 400, 720, 640]], atol=0.5)
 
 
 def test_a_model_that_never_saw_mirror_images_is_shown_none():
