@@ -16,6 +16,7 @@ from tightbox.exporting.tracing import trace
 from tightbox.exporting.writing import move_export, write_graph
 from tightbox.inference import Model
 from tightbox.inference.exports.backend import load_export, open_export
+from tightbox.inference.exports.openvino_file import is_openvino
 from tightbox.inference.files import Progress
 from tightbox.models.build import build
 from tightbox.models.saving import load_network
@@ -43,7 +44,7 @@ def write_export(
             return load_export(write(graph), "cpu")
 
         compared, agreeing = compare(open_export(write(graph), "cpu"), _without_floor(source, spec))
-        int8 = choose_int8(graph, judge, try_out, for_openvino=out.suffix.lower() == ".xml") if judge else None
+        int8 = choose_int8(graph, judge, try_out, is_openvino(out)) if judge else None
         move_export(draft, out)
     if spec.tile:
         logger.info("This model learnt from %d px tiles. tightbox cuts them; other programs must too.", spec.tile)

@@ -1,8 +1,7 @@
-"""3x3 convolutions on a CPU with a quarter of the multiplications: F(4x4, 3x3) of Lavin and Gray, 2016.
+"""3x3 convolutions on a CPU by Winograd's short cut, with gradients.
 
-A 6x6 tile of the input becomes 36 components, each component has a matrix product of its own, and the products become
-a 4x4 tile of the output. Both changes of basis are short weighted sums of whole cells, which `embedding_bag` does in
-one pass, with the padding and the layout in its indices.
+Both changes of basis are short weighted sums of whole cells, which `embedding_bag` does in one pass, with the padding
+and the layout in its indices.
 """
 
 import platform
@@ -14,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tightbox.winograd_bases import FROM_FILTER, FROM_INPUT, TO_OUTPUT
+
 TILE, SPAN = 4, 6
 COMPONENTS = SPAN * SPAN
 TILES_AT_ONCE = 256  # enough to keep the products efficient, and few enough to stay in the cache
@@ -21,24 +22,7 @@ TILES_AT_ONCE = 256  # enough to keep the products efficient, and few enough to 
 LEAST_INPUTS, LEAST_OUTPUTS, LEAST_TILES, LEAST_TILES_IN_TRAINING = 64, 48, 24, 100
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")  # elsewhere torch has no fast kernel for the sums
 
-_FROM_INPUT = (
-    (4, 0, -5, 0, 1, 0),
-    (0, -4, -4, 1, 1, 0),
-    (0, 4, -4, -1, 1, 0),
-    (0, -2, -1, 2, 1, 0),
-    (0, 2, -1, -2, 1, 0),
-    (0, 4, 0, -5, 0, 1),
-)
-_FROM_FILTER = (
-    (1 / 4, 0, 0),
-    (-1 / 6, -1 / 6, -1 / 6),
-    (-1 / 6, 1 / 6, -1 / 6),
-    (1 / 24, 1 / 12, 1 / 6),
-    (1 / 24, -1 / 12, 1 / 6),
-    (0, 0, 1),
-)
-_TO_OUTPUT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
-_FROM_OUTPUT = tuple(zip(*_TO_OUTPUT, strict=True))
+_FROM_OUTPUT = tuple(zip(*TO_OUTPUT, strict=True))
 _EVERYWHERE = SPAN + 1  # the component that every output takes once, so it can carry the bias
 
 Basis = tuple[tuple[int, ...], ...]
@@ -102,7 +86,7 @@ def _into_tiles(basis: Basis, shape: tuple[int, ...], top: int, left: int, heigh
 def _out_of_tiles(shape: tuple[int, ...]) -> _Sums:
     """From [36, tiles] to [images, rows, columns] cells."""
     images, rows, columns = shape
-    steps, values = _taps(_TO_OUTPUT)
+    steps, values = _taps(TO_OUTPUT)
     y, x = torch.arange(rows, dtype=torch.int32), torch.arange(columns, dtype=torch.int32)
     each = _tiles(rows) * _tiles(columns)
     down = steps[y % TILE] * (SPAN * images * each) + (y // TILE * _tiles(columns))[:, None]
@@ -123,7 +107,7 @@ def _strips(cells: Tensor) -> Iterator[tuple[tuple[slice, slice], Tensor]]:
         for top in range(0, rows, height):
             group, above = slice(image, image + together), min(top, 1)
             read = cells[group, top - above : top + height + 1]
-            sums = _into_tiles(_FROM_INPUT, read.shape[:3], above - 1, -1, min(height, rows - top))
+            sums = _into_tiles(FROM_INPUT, read.shape[:3], above - 1, -1, min(height, rows - top))
             yield (group, slice(top, top + height)), _by_component(sums(read))
 
 
@@ -132,7 +116,7 @@ def _by_component(rows: Tensor) -> Tensor:
 
 
 def _filter_basis() -> Tensor:
-    matrix = torch.tensor(_FROM_FILTER, dtype=torch.float32)
+    matrix = torch.tensor(FROM_FILTER, dtype=torch.float32)
     return torch.kron(matrix, matrix)
 
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightbox.architectures import TightArchitecture
 from tightbox.inference.exports.onnx_file import OnnxFile
-from tightbox.inference.exports.openvino_file import OpenVinoFile
+from tightbox.inference.exports.openvino_file import OpenVinoFile, is_openvino
 from tightbox.inference.exports.parts import CANVASES, DETECTING, REFINING, ExportFile, Session
 from tightbox.inference.model import GPU_BATCH_PIXELS, Model
 
@@ -26,6 +27,9 @@ class ExportBackend:
         self.plans: dict[tuple[int, ...], Session] = {}
         self.most_plans = MOST_PLANS if isinstance(file.spec.architecture, TightArchitecture) else 0
         self.runs: Counter[tuple[int, ...]] = Counter()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExportBackend, (self.file,)  # sessions can't be copied, so a copy starts its own
 
     def run(
         self, images: NDArray[np.uint8], sizes: NDArray[np.int64], threshold: float
@@ -54,7 +58,7 @@ class ExportBackend:
 
 
 def open_export(path: Path, device: str | None) -> ExportFile:
-    return OpenVinoFile(path, device) if path.suffix.lower() == ".xml" else OnnxFile(path, device)
+    return OpenVinoFile(path, device) if is_openvino(path) else OnnxFile(path, device)
 
 
 def load_export(path: Path, device: str | None) -> Model:

@@ -11,6 +11,7 @@ from typing import Any
 from tightbox.errors import TightboxError
 from tightbox.inference.exports.parts import Part, Session
 from tightbox.inference.exports.runtimes import require, thread_count
+from tightbox.inference.exports.winograd import use_winograd_in_onnx
 from tightbox.model_file import decode_spec, why_unreadable
 
 _ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int64": 7}
@@ -18,21 +19,27 @@ _ONLY_FATAL = 4  # errors are raised as well as logged
 
 
 class OnnxFile:
-    def __init__(self, path: Path, device: str | None) -> None:
-        self.path = path
+    def __init__(self, path: Path, device: str | None, content: bytes | None = None) -> None:
+        self.path, self.device = path, device
         self.providers = _providers(device)
         self.on_cpu = len(self.providers) == 1
         try:
-            self.model = _model_type().FromString(path.read_bytes())
+            self.model = _model_type().FromString(content or path.read_bytes())
         except require("google.protobuf.message").DecodeError as error:
             raise TightboxError(why_unreadable(path)) from error
         if not self.model.graph.node or not self.model.opset_import:
             raise TightboxError(why_unreadable(path))
         self.spec = decode_spec({entry.key: entry.value for entry in self.model.metadata_props}, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxFile, (self.path, self.device, self.model.SerializeToString())
+
     def compile(self, part: Part) -> Session:
+        piece = cut(self.model, part)
         try:
-            return start_session(cut(self.model, part), part, self.providers)
+            if self.on_cpu:
+                use_winograd_in_onnx(piece)
+            return start_session(piece, part, self.providers)
         except Exception as error:  # ONNX Runtime's errors share no type
             raise TightboxError(
                 f"ONNX Runtime can't run {self.path}. If the file was changed after export, export the model again; "

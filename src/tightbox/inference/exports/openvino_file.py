@@ -12,36 +12,35 @@ from numpy.typing import NDArray
 from tightbox.errors import TightboxError
 from tightbox.inference.exports.parts import Part, Session
 from tightbox.inference.exports.runtimes import require, thread_count
+from tightbox.inference.exports.winograd import use_winograd_in_openvino
 from tightbox.model_file import METADATA_KEY, decode_spec
 
 CHECKSUM_KEY = "tightbox_weights_crc32"  # any weights of the same size would load, and give wrong boxes
 
 
 class OpenVinoFile:
-    def __init__(self, path: Path, device: str | None) -> None:
+    def __init__(self, path: Path, device: str | None, contents: tuple[bytes, bytes] | None = None) -> None:
         self.path, self.core = path, require("openvino").Core()
         self.device = (device or "cpu").upper().replace(":", ".")
         self.on_cpu = self.device == "CPU"
         if not self.on_cpu and self.device not in self.core.available_devices:
             choices = ", ".join(self.core.available_devices).lower()
             raise TightboxError(f"OpenVINO has no device {device!r} here. Choose from: {choices}.")
-        self.model = self._read()
-        metadata = {key: self._note(key) for key in (METADATA_KEY, CHECKSUM_KEY) if self.model.has_rt_info(key)}
-        self.spec = decode_spec(metadata, path)
-        if metadata.get(CHECKSUM_KEY) != checksum(weights_of(path)):
-            raise TightboxError(f"{weights_of(path)} is damaged, or is another export's. Copy both files again.")
-
-    def _read(self) -> Any:
-        path, weights = self.path, weights_of(self.path)
-        if not weights.is_file():
-            raise TightboxError(f"{path} has no {weights.name} beside it. An OpenVINO export is both files.")
+        self.contents = contents or _read_both(path)
         try:
-            # Not mapped: an export over these files must not pull the weights from under a running model.
-            return self.core.read_model(path, weights, {"ENABLE_MMAP": False})
+            self.model = self.core.read_model(*self.contents)
         except RuntimeError as error:
             raise TightboxError(
-                f"{path} or its {weights.name} is damaged, or they are no OpenVINO model. Copy both files again."
+                f"{path} or its {weights_of(path).name} is damaged, or they are no OpenVINO model. "
+                "Copy both files again."
             ) from error
+        metadata = {key: self._note(key) for key in (METADATA_KEY, CHECKSUM_KEY) if self.model.has_rt_info(key)}
+        self.spec = decode_spec(metadata, path)
+        if metadata.get(CHECKSUM_KEY) != checksum(self.contents[1]):
+            raise TightboxError(f"{weights_of(path)} is damaged, or is another export's. Copy both files again.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenVinoFile, (self.path, self.device, self.contents)
 
     def _note(self, key: str) -> str:
         return self.model.get_rt_info(key).astype(str)
@@ -52,7 +51,10 @@ class OpenVinoFile:
         if self.on_cpu:
             settings["INFERENCE_NUM_THREADS"] = str(thread_count())
         try:
-            request = self.core.compile_model(_cut(self.model, part), self.device, settings).create_infer_request()
+            piece = _cut(self.model, part)
+            if self.on_cpu:
+                use_winograd_in_openvino(piece)
+            request = self.core.compile_model(piece, self.device, settings).create_infer_request()
         except (RuntimeError, KeyError) as error:
             raise TightboxError(
                 f"OpenVINO can't run {self.path} on its {self.device}. Use the CPU, or export the model again. "
@@ -67,12 +69,28 @@ class OpenVinoFile:
         return run
 
 
+def is_openvino(path: Path) -> bool:
+    return path.suffix.lower() == ".xml"
+
+
 def weights_of(path: Path) -> Path:
     return path.with_suffix(".bin")
 
 
-def checksum(path: Path) -> str:
-    return str(zlib.crc32(path.read_bytes()))
+def files_of(path: Path) -> list[Path]:
+    """All that make up the export, in either format."""
+    return [path, weights_of(path)] if is_openvino(path) else [path]
+
+
+def checksum(weights: bytes) -> str:
+    return str(zlib.crc32(weights))
+
+
+def _read_both(path: Path) -> tuple[bytes, bytes]:
+    weights = weights_of(path)
+    if not weights.is_file():
+        raise TightboxError(f"{path} has no {weights.name} beside it. An OpenVINO export is both files.")
+    return path.read_bytes(), weights.read_bytes()
 
 
 def _cut(model: Any, part: Part) -> Any:
