@@ -1,8 +1,11 @@
+import copy
 import os
+import pickle
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +90,19 @@ def test_a_session_planned_for_one_shape_gives_the_same_boxes(folder, name):
     assert_same(last, first)
 
 
+@both_formats
+def test_a_loaded_export_can_be_shared_by_threads_and_copied_without_its_file(folder, name, tmp_path):
+    model = tightbox.load(shutil.copytree(folder, tmp_path / "gone") / name)
+    shutil.rmtree(tmp_path / "gone")
+    photos = list(trial_photos(4, 40, 64))
+    expected = model.predict(photos, 0.0)
+    with ThreadPoolExecutor(4) as threads:
+        for found, wanted in zip(threads.map(model.predict, photos, [0.0] * 4), expected, strict=True):
+            assert_same(found, wanted)
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_same(twin.predict(photos[0], 0.0), expected[0])
+
+
 def test_the_script_in_the_docs_needs_no_tightbox(folder):
     script = re.search(r"## Without tightbox.*?```python\n(.*?)```", DOCS.read_text(), re.DOTALL)[1]
     assert len([line for line in script.splitlines() if line]) <= 10
@@ -151,8 +167,9 @@ def test_what_an_export_cannot_do_is_explained(folder, name, tmp_path, monkeypat
         tightbox.load(folder / name, device="mps")
     with pytest.raises(TightboxError, match="can only be run"):
         tightbox.export(folder / name, tmp_path / "again.onnx")
-    module, extra = ("openvino", "openvino") if name.endswith("xml") else ("onnxruntime", "onnx")
-    monkeypatch.setitem(sys.modules, module, None)
+    extra = "openvino" if name.endswith("xml") else "onnx"
+    for module in ("onnx", "onnxruntime", "openvino"):
+        monkeypatch.setitem(sys.modules, module, None)
     for attempt in (lambda: tightbox.load(folder / name), lambda: tightbox.export(folder, tmp_path / name)):
         with pytest.raises(TightboxError, match=rf"pip install.*\[{extra}\]"):
             attempt()
@@ -162,8 +179,19 @@ def test_other_files_are_never_replaced(folder, tmp_path):
     (tmp_path / "labels.xml").write_text("<annotation/>")
     (tmp_path / "weights.bin").write_text("someone's")
     (tmp_path / "link.onnx").symlink_to(folder / "model.safetensors")
-    causes = {"labels.xml": "exists", "weights.xml": "exists", "link.onnx": "the model itself", "a.pt": "no format"}
+    (tmp_path / "other.xml").write_text('<net name="other" version="11"/>')
+    onnx.save(onnx.ModelProto(ir_version=9, producer_name="pytorch"), tmp_path / "other.onnx")
+    causes = dict.fromkeys(("labels.xml", "weights.xml", "other.xml", "other.onnx"), "not an export by tightbox")
+    causes |= {"link.onnx": "the model itself", "a.pt": "no format"}
     for name, cause in causes.items():
         with pytest.raises(TightboxError, match=cause):
             tightbox.export(folder, tmp_path / name)
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.iterdir())) == 5
+
+
+@both_formats
+def test_an_earlier_export_or_an_empty_file_may_be_replaced(folder, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("tightbox.exporting.steps.write_export", lambda *_: (1, 1, None))
+    (tmp_path / name).touch()
+    for out in (folder / name, tmp_path / name):
+        assert tightbox.export(folder, out).path == out

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from exporting.lively import TIGHT, save_lively
+from PIL import Image
 
 import tightbox
 from tightbox.exporting import choosing
@@ -36,9 +37,10 @@ def test_each_quantized_layer_stays_close_and_boxes_are_decoded_in_float(folder)
             assert 0 < np.abs(rounded - exact).mean() < 0.05 * np.sqrt(np.square(exact).mean())
 
 
-def test_openvino_runs_in_int8_and_the_change_is_told(folder, tmp_path):
+def test_openvino_runs_in_int8_and_the_change_is_told(folder, tmp_path, caplog):
     exported = tightbox.export(folder, tmp_path / "m.xml", int8=folder / "data", size=96)
     assert "on 3 validation images: AP " in str(exported) and 'element_type="i8"' in exported.path.read_text()
+    assert "no loss from int8 can show" in caplog.text  # the model is untrained
     model = tightbox.load(exported.path)
     assert model.spec.preprocessing.long_side == 96
     assert len(model.refine(trial_photos(1, 64, 64)[0], [[5, 5, 40, 40]])) == 1
@@ -59,6 +61,23 @@ def test_layers_go_back_to_float_until_the_accuracy_holds(folder, tmp_path, monk
     onnx.checker.check_model(model)
     assert len(turns) == 3 and turns[0] == 0 < turns[2] < turns[1] and exported.int8.share < 1
     assert sum(node.op_type == "QuantizeLinear" for node in model.graph.node) == turns[2]
+
+
+@pytest.mark.parametrize(
+    ("splits", "scored"),
+    [({"train": "0 .5 .5 .2 .2"}, 2), ({"train": "", "val": "0 .5 .5 .2 .2"}, 1), ({"val": "0 .5 .5 .2 .2"}, 2)],
+)
+def test_one_labelled_image_is_enough_to_calibrate_and_judge(folder, tmp_path, splits, scored):
+    for split, labels in splits.items():
+        for kind in ("images", "labels"):
+            (tmp_path / kind / split).mkdir(parents=True)
+        Image.fromarray(trial_photos(1, 64, 48 + len(split))[0]).save(tmp_path / "images" / split / "a.png")
+        (tmp_path / "labels" / split / "a.txt").write_text(labels)
+    (tmp_path / "data.yaml").write_text(f"names: [{', '.join(SHAPES)}]")
+    model = tightbox.load(folder)
+    judge = choosing.Judge(tightbox.read_dataset(tmp_path), model.spec, None)
+    assert len(list(judge.canvases(4))) == 1
+    assert [metrics.images for metrics in judge.scores(model)] == [1] * scored
 
 
 def test_another_models_dataset_is_refused_and_an_export_cannot_be_trained(folder, tmp_path):

@@ -1,6 +1,7 @@
 """`tightbox.export`."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from tightbox.datasets import Dataset, read_dataset
 from tightbox.errors import TightboxError
-from tightbox.inference.exports.openvino_file import weights_of
+from tightbox.inference.exports.openvino_file import files_of, is_openvino
 from tightbox.inference.exports.runtimes import require
 from tightbox.inference.files import Progress
 from tightbox.model_file import is_export, locate, read_spec
@@ -33,7 +34,7 @@ class Exported:
     int8: "Int8Outcome | None" = None
 
     def __str__(self) -> str:
-        files = [self.path, weights_of(self.path)] if self.path.suffix.lower() == ".xml" else [self.path]
+        files = files_of(self.path)
         megabytes = sum(file.stat().st_size for file in files) / 1e6
         lines = [
             f"{' and '.join(map(str, files))}: {self.spec.name}, size {self.spec.preprocessing.long_side}, "
@@ -62,7 +63,8 @@ def export(
     source, out = locate(model), Path(out).expanduser()
     spec = _resized(read_spec(source), size)
     _check_destination(out, source)
-    for module in ("onnx", "onnx_ir", "onnxruntime", *(["openvino"] if out.suffix.lower() == ".xml" else [])):
+    # OpenVINO's extra includes the others, so it is the one to name first.
+    for module in (*(["openvino"] if is_openvino(out) else []), "onnx", "onnx_ir", "onnxruntime"):
         require(module)
     dataset = int8 if int8 is None or isinstance(int8, Dataset) else read_dataset(int8)
 
@@ -85,20 +87,21 @@ def _resized(spec: ModelSpec, size: int | None) -> ModelSpec:
 def _check_destination(out: Path, source: Path) -> None:
     if not is_export(out):
         raise TightboxError(f"{out} names no format. End it in .onnx for ONNX, or in .xml for OpenVINO.")
-    files = [out, weights_of(out)] if out.suffix.lower() == ".xml" else [out]
+    files = files_of(out)
     for file in files:
         if file.is_dir():
             raise TightboxError(f"{file} is a folder. Name a file to write.")
         if file.exists() and file.samefile(source):
             raise TightboxError(f"{file} is the model itself. Name another file to write.")
-    # Labels end in .xml too, and all sorts of weights in .bin.
-    if len(files) > 1 and any(file.exists() for file in files) and not _is_openvino(out):
-        taken = next(file for file in files if file.exists())
-        raise TightboxError(f"{taken} exists and is not an OpenVINO export. Move it, or name another file to write.")
+    # Labels end in .xml too, all sorts of weights in .bin, and another tool's model may be the only copy.
+    taken = next((file for file in files if file.exists() and file.stat().st_size), None)
+    if taken and not _is_earlier_export(out):
+        raise TightboxError(f"{taken} exists and is not an export by tightbox. Move it, or name another file to write.")
 
 
-def _is_openvino(path: Path) -> bool:
+def _is_earlier_export(path: Path) -> bool:
+    """ONNX starts with the name of its producer, and OpenVINO with that of the graph."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return b"<net " in file.read(256)
+        return re.search(rb'^..\x12\x08tightbox|<net name="tightbox"', file.read(256), re.DOTALL) is not None

@@ -60,8 +60,10 @@ class Judge:
     def __init__(self, dataset: Dataset, spec: ModelSpec, progress: Progress | None) -> None:
         match_classes(spec.names, dataset.names)  # refuses another model's dataset before any work
         self.dataset, self.spec, self.progress = dataset, spec, progress
-        self.validation = _spread(evaluation_split(dataset, group=spec.hold_out_group)[1], VALIDATION_IMAGES)
-        self.training = _spread(dataset.splits.get("train", self.validation), TRAINING_IMAGES)
+        # With `covered`, a dataset that is too small for a hold-out is scored whole.
+        _, validation = evaluation_split(dataset, group=spec.hold_out_group, covered=lambda _: np.arange(0))
+        self.validation = _spread(validation, VALIDATION_IMAGES)
+        self.training = _spread(dataset.splits.get("train") or validation, TRAINING_IMAGES)
 
     def canvases(self, count: int) -> Iterator[Canvas]:
         """One view of each training image, as prediction would make it: a tile, if the model takes tiles."""
@@ -74,7 +76,7 @@ class Judge:
 
     def scores(self, model: Model) -> Iterator[Metrics]:
         """On the validation images, and then the training ones: a small split alone can be passed by luck."""
-        for split in (self.validation, self.training):
+        for split in [self.validation] if self.training.truth.crowd.all() else [self.validation, self.training]:
             yield score_model(model, self.dataset, split, progress=self.progress).metrics
 
     def seconds(self, models: Sequence[Model]) -> list[float]:
@@ -93,6 +95,12 @@ def choose_int8(
     """Try ever fewer layers. The last graph given to `try_out` is the chosen one."""
     exact = try_out(graph)
     before = list(judge.scores(exact))
+    if all(metrics["AP"] <= LARGEST_LOSSES["AP"] for metrics in before):
+        logger.warning(
+            "Even in float32 this model finds next to nothing in %s, so no loss from int8 can show there. "
+            "Give the dataset that it was trained on.",
+            judge.dataset.root,
+        )
     layers, ends = trunk_layers(graph)
     seen = observe(graph, layers, judge.canvases(TRAINING_IMAGES))
     # On a single position, as in squeeze-and-excite, there is nothing to gain.
