@@ -1,13 +1,15 @@
 """Train Ultralytics and tightbox in turn for fixed times, and compare their AP, images a second and peak memory.
 
-Each dataset's truth is `truth/NAME.val.json` beside its folder, and both sides are scored by the same pycocotools
-script. Results are appended to OUT/results.jsonl as they come, and drawn in OUT/race.png.
+A dataset's truth is `truth/NAME.{train,val}.json` beside its folder; any other dataset is first copied to that layout.
+Both sides are scored by the same pycocotools script.
+Results are appended to OUT/results.jsonl as they come, and drawn in OUT/race.png.
 """
 
 import argparse
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+
+import tightbox
 
 Row = dict[str, Any]
 COLUMNS = ("data", "runner", "seed", "seconds", "AP", "AP50", "AP75", "AP90", "images/s", "peak GB")
@@ -38,6 +42,25 @@ def truth_of(data: Path, split: str) -> Path:
     return data.parent / "truth" / f"{data.name}.{split}.json"
 
 
+def with_truth(data: Path, out: Path) -> Path:
+    """The dataset itself, or else a COCO-format copy with truth beside it. It needs a train and a val split."""
+    if truth_of(data, "val").exists():
+        return data
+    copy = out / "data" / data.stem
+    shutil.rmtree(copy, ignore_errors=True)
+    tightbox.convert_dataset(data, "coco", copy)
+    truth_of(copy, "val").parent.mkdir(exist_ok=True)
+    dataset = tightbox.read_dataset(copy)
+    for split in ("train", "val"):
+        if split not in dataset.splits:
+            sys.exit(f"{data} has no {split} split.")
+        coco = json.loads((copy / "annotations" / f"instances_{split}.json").read_bytes())
+        paths = {sample.id: sample.path.resolve().relative_to(copy.resolve()) for sample in dataset.splits[split]}
+        coco["images"] = [image | {"file_name": paths[image["id"]].as_posix()} for image in coco["images"]]
+        truth_of(copy, split).write_text(json.dumps(coco), encoding="utf-8")
+    return copy
+
+
 def run_peer(args: argparse.Namespace, data: Path, seconds: float) -> Row:
     out = args.out / f"{data.name}-peer-{seconds:g}"
     script = args.bench / "yolo_peer.py"
@@ -51,19 +74,21 @@ def run_peer(args: argparse.Namespace, data: Path, seconds: float) -> Row:
 
 
 def run_tightbox(args: argparse.Namespace, data: Path, model: str, seconds: float, seed: int) -> Row:
-    out = args.out / f"{data.name}-{model}-{seconds:g}-{seed}"
-    tightbox = sys.executable, "-m", "tightbox"
+    runner = ",".join([model, *args.set])
+    out = args.out / f"{data.name}-{runner}-{seconds:g}-{seed}"
+    command = sys.executable, "-m", "tightbox"
     options = "--model", model, "--size", args.size, "--minutes", seconds / 60, "--seed", seed, "--no-val"
     start = ("--from", args.start) if args.start else ()
-    _, cost = measure(*tightbox, "train", data, "--out", out, "--overwrite", *options, *start)
+    settings = [f"--set={setting}" for setting in args.set]
+    _, cost = measure(*command, "train", data, "--out", out, "--overwrite", *options, *start, *settings)
     last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
 
     truth, results = truth_of(data, "val"), out / "results.json"
     images = [data / image["file_name"] for image in json.loads(truth.read_bytes())["images"]]
-    measure(*tightbox, "predict", out, *images, "--ids", truth, "--threshold", 0, "--out", results)
+    measure(*command, "predict", out, *images, "--ids", truth, "--threshold", 0, "--out", results)
     scores = json.loads(measure(sys.executable, args.bench / "score.py", truth, results)[0])
     rate = round(last["images"] / last["seconds"], 1)
-    return cost | scores | {"data": data.name, "runner": model, "seed": seed, "images/s": rate}
+    return cost | scores | {"data": data.name, "runner": runner, "seed": seed, "images/s": rate}
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -91,6 +116,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["tight-s"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--from", dest="start", help="as for `tightbox train`")
+    parser.add_argument("--set", action="append", default=[], help="as for `tightbox train`, such as bvr=false")
     parser.add_argument("--size", type=int, default=384)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -102,7 +128,7 @@ def main() -> None:
         print("| " + " | ".join(str(row[column]) for column in COLUMNS) + " |", flush=True)
 
     print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
-    for data in args.data:
+    for data in [with_truth(path, args.out) for path in args.data]:
         for seconds in args.peer_seconds:
             keep(run_peer(args, data, seconds))
         for model, seconds, seed in product(args.models, args.seconds, args.seeds):
