@@ -107,7 +107,8 @@ class Stage(nn.Module):
     def box_outputs(self, features: Tensor, boxes: Tensor, keys: KeySet | None, rows: Tensor | None = None) -> Tensor:
         """The localizer's [B, Q, classes or 1, channels] outputs at [B, Q] of the [B, R, 4] boxes, or at all."""
         if rows is not None:
-            features, boxes = features[torch.arange(rows.shape[0], device=rows.device)[:, None], rows], take(boxes, rows)
+            images = torch.arange(rows.shape[0], device=rows.device)[:, None]
+            features, boxes = features[images, rows], take(boxes, rows)
         if self.sides is None:
             return in_float32(self.locate, features).unflatten(-1, (-1, self.rules.localization.localizer.channels))
         if self.box_branch is not None:
