@@ -145,6 +145,7 @@ def _announce(job: Job, team: Team, record: RunRecord, loop: Loop) -> None:
     spec, trainer, minutes = record.spec, loop.trainer, job.options.minutes
     tiles = f" ({loop.batches.images} tiles of {spec.tile} pixels)" if spec.tile else ""
     length = f"{minutes:g} minutes" if minutes else f"{record.recipe.epochs} epochs"
+    length = length.removesuffix("s") if length.startswith("1 ") else length
     passes = f" in {trainer.passes} passes" if trainer.passes > 1 else ""
     devices = f"{team.size} {trainer.device.type} processes" if team.size > 1 else trainer.device
     logger.info(
