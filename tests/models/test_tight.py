@@ -58,6 +58,17 @@ def test_every_weight_gets_a_finite_gradient(changes, scene):
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters())
 
 
+def test_a_class_without_weight_teaches_nothing():
+    network, batch = tiny(bvr=False).eval(), batch_of(picture(BOXES))
+    network.class_weights[1] = 0
+    losses = network.losses(*batch)
+    sum(losses.values()).backward()
+    assert network.classify.weight.grad.any(1).tolist() == [True, False]
+    assert "class_weights" not in network.state_dict()
+    network.class_weights[0] = 0
+    assert losses["box"] > 0 == network.losses(*batch)["box"]
+
+
 def test_target_padding_leaves_losses_unchanged():
     network, batch = tiny().eval(), batch_of(picture(BOXES))
     padded = Targets(*(field[:1] for field in batch_of(picture(BOXES), picture(BOXES * 5)).targets))

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from PIL import Image
 import tightbox
 from tightbox.architectures import TightArchitecture
 from tightbox.spec import ModelSpec, Preprocessing
-from tightbox.training.augmentation import GREY, PackedCrops, Placement, cut, recolor
+from tightbox.training.augmentation import GREY, PackedCrops, Placement, cut, recolor, refocus, strength_at
+from tightbox.training.batches import Batches, Phase, Request
 from tightbox.training.defaults import default_size, detection_cap, mirroring_is_safe
 from tightbox.training.drawn_shapes import draw_scene
+from tightbox.training.rarity import class_weights
 from tightbox.training.recipe import Recipe
 from tightbox.training.sources import Picture, Sources
 
@@ -71,7 +74,7 @@ def test_every_white_pixel_of_a_packed_canvas_lies_in_a_box(tmp_path):
     crops = crops_of(dataset_of(tmp_path, [[40, 30, 70, 50]]), color=0)
     counts = []
     for seed in range(40):
-        canvas = crops(seed % 4, np.random.default_rng(seed), False)
+        canvas = crops(seed % 4, np.random.default_rng(seed), Phase())
         white = canvas.pixels[..., 0] > max(GREY) + 10
         for left, top, right, bottom in canvas.boxes.round().astype(int):
             white[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
@@ -87,7 +90,39 @@ def test_a_canvas_is_not_divided_across_page_wide_bars(tmp_path):
 
 def test_without_flipping_left_stays_left(tmp_path):
     crops = crops_of(dataset_of(tmp_path, [[4, 30, 24, 50]]), flip=False, mosaic=0, least_zoom=1, most_zoom=1)
-    assert all(crops(0, np.random.default_rng(seed), False).boxes[0, 0] == 4 for seed in range(10))
+    assert all(crops(0, np.random.default_rng(seed), Phase()).boxes[0, 0] == 4 for seed in range(10))
+
+
+def test_refocusing_blurs_and_sharpens_without_moving_an_edge():
+    pixels = white_box_on_black([20, 18, 51, 43]).pixels // 2 + 64
+    peaks = []
+    for seed in range(20):
+        changed = refocus(pixels, np.random.default_rng(seed), 1.0).astype(int)
+        assert np.abs(changed[30, 18:22, 0] + changed[30, 21:17:-1, 0] - 255).max() <= 1
+        peaks.append(changed[30, 20, 0])
+    assert min(peaks) < pixels.max() - 5 and max(peaks) > pixels.max() + 20
+
+
+def test_augmentation_grows_with_the_epochs_up_to_a_limit_and_calms_down_at_the_end():
+    assert [strength_at(Phase(epoch), 0.5) for epoch in (0, 16, 32, 128, 9999)] == [1, 1, 1.5, 2.5, 2.5]
+    assert strength_at(Phase(128, calm=True), 0.5) == strength_at(Phase(0, calm=True), 0.5) == 0.5
+
+
+@pytest.mark.parametrize("growth", [0, 0.4])
+def test_late_batches_are_zoomed_further_only_with_growth(tmp_path, growth):
+    batches = Batches(crops_of(dataset_of(tmp_path, [[54, 38, 74, 58]]), mosaic=0, growth=growth), 4, 32, 0)
+    early, late = (batches[Request(range(start, start + 60), False)].targets.boxes[:, 0] for start in (0, 600))
+    spreads = [(boxes[:, 2] - boxes[:, 0]).log().std() for boxes in (early, late)]
+    assert spreads[1] / spreads[0] == pytest.approx(1 + 3 * growth, rel=0.25)
+
+
+@given(st.lists(st.integers(0, 3000), min_size=1, max_size=6).filter(any), st.floats(0, 1))
+def test_class_weights_favour_the_rare_within_bounds_and_keep_the_total(counts, power):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    weights = class_weights(SimpleNamespace(labels=labels, crowd=np.zeros(len(labels), bool)), len(counts), power)
+    assert weights[labels].mean() == pytest.approx(1)
+    assert (np.diff(weights[np.argsort(counts)]) <= 0).all()
+    assert weights.max() / weights.min() == pytest.approx(min(max(counts) / max(min(counts), 1e-9), 30) ** power)
 
 
 def test_recolouring_keeps_the_hue():

@@ -62,6 +62,8 @@ def _tower(width: int, convs: int, separable: bool) -> nn.Sequential:
 
 
 class TightDetector(Detector):
+    class_weights: Tensor  # [classes], how much each counts in the losses
+
     def __init__(self, shape: TightArchitecture, classes: int, normalize: Normalize, pretrained: bool) -> None:
         super().__init__()
         self.shape = shape
@@ -78,6 +80,7 @@ class TightDetector(Detector):
         for layer, bias in ((self.classify, RARE_LOGIT), (self.locate, 1.0)):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)
+        self.register_buffer("class_weights", torch.ones(classes), persistent=False)
         self.localizer = SignedDistances()
         self.matcher = TaskAlignedMatcher()
         self.enricher = CandidateEnricher(shape.width, shape.keys, shape.point_kernel) if shape.bvr else None
@@ -159,13 +162,19 @@ class TightDetector(Detector):
             losses["offset"] = (sides["offset"] * weights).sum()
         return losses
 
+    def _importance(self, matches: Matches, targets: Targets) -> Tensor:
+        """How much each of [B, N] cells counts in placing boxes."""
+        return matches.quality * self.class_weights[targets.labels.gather(1, matches.objects)]
+
     def _head_losses(self, guesses: Guesses, matches: Matches, targets: Targets) -> dict[str, Tensor]:
         wanted = one_class_each(targets.labels.gather(1, matches.objects), matches.quality, self.classify.out_features)
         # Plain cross-entropy: in short runs it finds more objects than a focal loss.
-        class_loss = functional.binary_cross_entropy_with_logits(guesses.logits, wanted, reduction="none").sum(-1)
+        class_loss = functional.binary_cross_entropy_with_logits(guesses.logits, wanted, reduction="none")
+        # A class's misses and false alarms weigh alike, so its scores keep their meaning.
+        class_loss = (class_loss * self.class_weights).sum(-1)
         # No more cells than this can be positive, and the box loss is needed only for those.
         most = min(targets.labels.shape[1] * self.matcher.per_object, matches.quality.shape[1])
-        quality, cells = matches.quality.topk(most, sorted=False)
+        quality, cells = self._importance(matches, targets).topk(most, sorted=False)
         truth = take(targets.boxes, matches.objects.gather(1, cells))
         box_loss = self.localizer.losses(take(guesses.priors, cells), take(guesses.distances, cells), truth)["box"]
         return {
@@ -176,7 +185,7 @@ class TightDetector(Detector):
     def _boxes_to_refine(self, boxes: Tensor, matches: Matches, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
         """Half are the head's own boxes and half jittered truth; returns them, their truth and a [B, R] mask."""
         count = self.shape.training_boxes
-        odds = matches.quality.cumsum(1)
+        odds = self._importance(matches, targets).cumsum(1)
         cells = torch.searchsorted(odds, targets.uniform(count) * odds[:, -1:], right=True).clamp(max=odds.shape[1] - 1)
         truth = take(targets.boxes, matches.objects.gather(1, cells))
         noise = targets.uniform(count * 5, stream=1).unflatten(1, (count, 5))

@@ -1,5 +1,6 @@
 """Canvases packed with scaled, mirrored and recoloured crops. Nothing here rotates, so boxes stay tight."""
 
+import math
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -7,11 +8,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from tightbox.training.batches import Phase
+from tightbox.training.rarity import class_counts
 from tightbox.training.recipe import Recipe
 from tightbox.training.sources import Picture, Sources
 
 BLIND_CROPS = 0.25  # share of crops placed without regard to the objects, so that the background is learnt too
 STRETCH_SHARE = 0.09  # of the range of zoom, by which one axis may gain and the other lose
+CALM_STRENGTH = 0.5
+GROWING_EPOCHS = (16, 128)
+WARP_BLUR = 1 / 12  # bilinear sampling blurs about as much as mixing in this share of each neighbour
 GREY = (124, 116, 104)  # what padding is equal to after normalization
 
 
@@ -32,16 +38,15 @@ class PackedCrops:
         self.canvas = np.array([width, height], dtype=int)
         self.divisible = np.median(sources.object_sizes(), axis=0) < 0.45 * self.canvas
         split = sources.split
-        self.rarity = (
-            np.bincount(split.labels[~split.crowd], minlength=split.labels.max() + 1).clip(1) ** -recipe.balance
-        )
+        self.rarity = class_counts(split, split.labels.max() + 1).clip(1) ** -recipe.balance
         odds = np.zeros(len(split))
         np.maximum.at(odds, np.repeat(np.arange(len(split)), split.counts), self.rarity[split.labels])
         self.companion_odds = np.cumsum(np.where(odds > 0, odds, odds[odds > 0].mean()))
 
-    def __call__(self, index: int, random: np.random.Generator, calm: bool) -> Picture:
-        """A canvas that holds a crop of image `index`; a `calm` one looks more like an unaltered image."""
-        packed = not calm and random.random() < self.recipe.mosaic
+    def __call__(self, index: int, random: np.random.Generator, phase: Phase) -> Picture:
+        """A canvas that holds a crop of image `index`; a calm one looks more like an unaltered image."""
+        strength = strength_at(phase, self.recipe.growth)
+        packed = not phase.calm and random.random() < self.recipe.mosaic
         columns, rows = (
             [0, int(side * random.uniform(0.35, 0.65)), side] if packed and divisible else [0, side]
             for side, divisible in zip(self.canvas, self.divisible, strict=True)
@@ -52,20 +57,22 @@ class PackedCrops:
         pixels = np.empty((self.canvas[1], self.canvas[0], 3), np.uint8)
         parts = []
         for source, ((left, right), (top, bottom)) in zip(indices, windows, strict=True):
-            part = self._crop(self.sources[int(source)], np.array([right - left, bottom - top]), random, calm)
+            part = self._crop(self.sources[int(source)], np.array([right - left, bottom - top]), random, strength)
             pixels[top:bottom, left:right] = part.pixels
             parts.append((part.boxes + np.array([left, top] * 2, np.float32), part.labels, part.crowd))
         boxes, labels, crowd = (np.concatenate(field) for field in zip(*parts, strict=True))
         return Picture(pixels, boxes, labels, crowd)
 
-    def _crop(self, picture: Picture, window: NDArray[np.int64], random: np.random.Generator, calm: bool) -> Picture:
-        strength = 0.5 if calm else 1.0
+    def _crop(
+        self, picture: Picture, window: NDArray[np.int64], random: np.random.Generator, strength: float
+    ) -> Picture:
         placement = self._place(picture, window, random, strength)
         if self.recipe.flip and random.random() < 0.5:
             mirror = np.array([-1, 1])
             placement = Placement(placement.scale * mirror, placement.shift * mirror + [window[0], 0])
         part = cut(picture, placement, window, self.recipe.least_visible)
-        return part._replace(pixels=recolor(part.pixels, random, self.recipe.color * strength))
+        pixels = refocus(part.pixels, random, self.recipe.sharpness * strength)
+        return part._replace(pixels=recolor(pixels, random, self.recipe.color * strength))
 
     def _place(
         self, picture: Picture, window: NDArray[np.int64], random: np.random.Generator, strength: float
@@ -88,6 +95,12 @@ class PackedCrops:
         return Placement(scale, random.uniform(low, high))
 
 
+def strength_at(phase: Phase, growth: float) -> float:
+    """Gentle changes teach fastest, until the images have been seen so often that they could be learnt by heart."""
+    first, last = GROWING_EPOCHS
+    return CALM_STRENGTH if phase.calm else 1 + growth * math.log2(min(max(phase.epoch, first), last) / first)
+
+
 def cut(picture: Picture, placement: Placement, window: NDArray[np.int64], least_visible: float) -> Picture:
     """What a [width, height] window shows. Objects that are mostly outside it become crowd."""
     scale, shift = placement
@@ -101,6 +114,15 @@ def cut(picture: Picture, placement: Placement, window: NDArray[np.int64], least
     crowd = picture.crowd | (visible < least_visible)
     boxes = shown.reshape(-1, 4).astype(np.float32)
     return Picture(np.asarray(pixels, np.uint8), boxes[kept], picture.labels[kept], crowd[kept])
+
+
+def refocus(pixels: NDArray[np.uint8], random: np.random.Generator, strength: float) -> NDArray[np.uint8]:
+    """Blur or sharpen, around the sharpness that the picture had before it was warped, which is what inference sees."""
+    if not strength:
+        return pixels
+    neighbour = random.uniform(-1, 1) * strength * 0.25 - WARP_BLUR
+    kernel = np.array([neighbour, 1 - 2 * neighbour, neighbour])
+    return np.asarray(cv2.sepFilter2D(pixels, -1, kernel, kernel), np.uint8)
 
 
 def recolor(pixels: NDArray[np.uint8], random: np.random.Generator, strength: float) -> NDArray[np.uint8]:

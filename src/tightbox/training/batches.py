@@ -20,9 +20,18 @@ from tightbox.nn.detector import Targets
 from tightbox.training.signals import STOP_SIGNALS
 from tightbox.training.sources import Picture
 
-Augment = Callable[[int, np.random.Generator, bool], Picture]
 ORDER_STREAM, AUGMENT_STREAM = 0, 1
 MOST_WORKERS = 12
+
+
+class Phase(NamedTuple):
+    """Where in the run a picture is made."""
+
+    epoch: int = 0
+    calm: bool = False
+
+
+Augment = Callable[[int, np.random.Generator, Phase], Picture]
 
 
 class Batch(NamedTuple):
@@ -58,11 +67,12 @@ class Batches(Dataset[Batch]):
         for position in request.positions:
             random = np.random.default_rng([self.seed, AUGMENT_STREAM, position])
             seeds.append(int(random.integers(2**32)))
-            pictures.append(self.picture(*divmod(position, self.images), random, request.calm))
+            epoch, place = divmod(position, self.images)
+            pictures.append(self.picture(place, random, Phase(epoch, request.calm)))
         return collate(pictures, seeds, self.multiple)
 
-    def picture(self, epoch: int, place: int, random: np.random.Generator, calm: bool) -> Picture:
-        return self.augment(int(self._order(epoch)[place]), random, calm)
+    def picture(self, place: int, random: np.random.Generator, phase: Phase) -> Picture:
+        return self.augment(int(self._order(phase.epoch)[place]), random, phase)
 
     def shuffle(self, epoch: int) -> NDArray[np.int64]:
         return np.random.default_rng([self.seed, ORDER_STREAM, epoch]).permutation(self.images)

@@ -19,11 +19,14 @@ logger = logging.getLogger(__name__)
 SIZES = (384, 512, 640)
 COMFORTABLE_SIDE = 16  # pixels; two cells of the finest level
 CANDIDATES_PER_OBJECT = 12
+TIGHT_RECIPE = Recipe(
+    rate=8e-3, backbone_rate=0.3, mosaic=0.6, sharpness=0.3, rare_weight=0.6, least_visible=0.4, growth=0.4
+)
 
 
 def default_recipe(architecture: Architecture, from_nothing: bool, from_detector: bool) -> Recipe:
     is_tight = isinstance(architecture, TightArchitecture)
-    recipe = Recipe(rate=8e-3, backbone_rate=0.3, least_visible=0.4, mosaic=0.6) if is_tight else Recipe()
+    recipe = TIGHT_RECIPE if is_tight else Recipe()
     if from_nothing:
         return replace(recipe, frozen_stride=0, frozen_norms="none", frozen_depthwise=False, backbone_rate=1.0)
     if not from_detector:

@@ -1,4 +1,4 @@
-"""How a model is trained. Every field is a `--set` option."""
+"""How a model is trained. Every field is a `--set` option, and its default is what a saved run means by omitting it."""
 
 from typing import Annotated, Literal
 
@@ -35,8 +35,15 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     least_zoom: Annotated[float, Meta(gt=0, le=1, description="Crops are scaled by at least this factor")] = 0.77
     most_zoom: Annotated[float, Meta(ge=1, le=4, description="Crops are scaled by at most this factor")] = 1.3
     color: Annotated[float, Meta(ge=0, le=2, description="Strength of brightness and colour changes")] = 0.6
+    sharpness: Annotated[float, Meta(ge=0, le=2, description="Strength of blurring and sharpening")] = 0.0
     balance: Annotated[float, Meta(ge=0, le=1, description="How strongly crops favour rare classes")] = 0.5
+    rare_weight: Annotated[
+        float, Meta(ge=0, le=1, description="How strongly a `tight` model's loss favours rare classes")
+    ] = 0.0
     least_visible: Annotated[float, Meta(ge=0, le=1, description="An object cut to less than this is ignored")] = 0.6
+    growth: Annotated[
+        float, Meta(ge=0, le=2, description="Strength that augmentation gains as the epochs double, from 16 to 128")
+    ] = 0.0
     calm: Annotated[float, Meta(ge=0, le=1, description="Last share of the run, with gentler augmentation")] = 0.15
     short_sides: Annotated[
         tuple[int, int] | None, Meta(description="Train on whole images with a short side in this range, not on crops")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tightbox.datasets import require_trainable
 from tightbox.errors import TightboxError
 from tightbox.models.build import build
+from tightbox.models.tight import TightDetector
 from tightbox.nn.detector import Detector
 from tightbox.training.batches import default_workers
 from tightbox.training.checkpoint import Checkpoint, Keeper, Standing, read_checkpoint, restore
@@ -21,6 +22,7 @@ from tightbox.training.job import Job, Run
 from tightbox.training.loop import Loop
 from tightbox.training.options import GIGABYTE
 from tightbox.training.plan import build_network, default_passes, make_plan
+from tightbox.training.rarity import class_weights
 from tightbox.training.record import RunRecord, differences, fingerprint, require_same_dataset
 from tightbox.training.reports import Journal, Record
 from tightbox.training.team import Team
@@ -49,6 +51,9 @@ def take_part(job: Job, team: Team, callback: Callback | None = None) -> Run:
     record = team.from_leader(lambda: _settle(job, team, device))
     _require_same_data(job, team, record)
     network, checkpoint = _first_state(job, team, record)
+    if isinstance(network, TightDetector):
+        weights = class_weights(job.train, len(record.spec.names), record.recipe.rare_weight)
+        network.class_weights.copy_(torch.from_numpy(weights))
     batch = record.recipe.batch
     assert batch
     passes = min(options.accumulate or default_passes(record, team.size, device), batch // team.size)

@@ -19,7 +19,7 @@ from tightbox.inference.resizing import resize
 from tightbox.inference.tiling import OVERLAP, tile_windows
 from tightbox.inference.views import Window, input_size
 from tightbox.spec import ModelSpec
-from tightbox.training.batches import ORDER_STREAM, Augment, Batches
+from tightbox.training.batches import ORDER_STREAM, Augment, Batches, Phase
 from tightbox.training.cache import BundleCache
 from tightbox.training.sources import Picture, Sources
 
@@ -140,10 +140,10 @@ class TileBatches(Batches):
         self.cache = BundleCache(self.tiling.pixels, min(slots, len(counts)), int(counts.max()), tile_bytes)
         self.pools, self.pool = lru_cache(maxsize=2)(self._pools), lru_cache(maxsize=3)(self._pool)
 
-    def picture(self, epoch: int, place: int, random: np.random.Generator, calm: bool) -> Picture:
-        starts, _ = self.pools(epoch)
+    def picture(self, place: int, random: np.random.Generator, phase: Phase) -> Picture:
+        starts, _ = self.pools(phase.epoch)
         number = int(np.searchsorted(starts, place, side="right")) - 1
-        return self.pool(epoch, number)(place - int(starts[number]), random, calm)
+        return self.pool(phase.epoch, number)(place - int(starts[number]), random, phase)
 
     def _pools(self, epoch: int) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
         """Where each of an epoch's pools starts, and its bundles."""
@@ -164,5 +164,5 @@ class TileBatches(Batches):
         return self.augment_for(PoolSources(tiles + repeats, self.tiling, self.cache))
 
 
-def _as_it_is(sources: Sources, index: int, random: np.random.Generator, calm: bool) -> Picture:
+def _as_it_is(sources: Sources, index: int, random: np.random.Generator, phase: Phase) -> Picture:
     return sources[index]

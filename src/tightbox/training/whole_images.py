@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tightbox.inference.resizing import fitted_size, resize, scaled_size
 from tightbox.spec import Preprocessing
 from tightbox.training.augmentation import recolor
-from tightbox.training.batches import ORDER_STREAM, Augment, Batches
+from tightbox.training.batches import ORDER_STREAM, Augment, Batches, Phase
 from tightbox.training.recipe import Recipe
 from tightbox.training.sources import Picture, Sources
 
@@ -25,7 +25,7 @@ class WholeImages:
         self.sources, self.recipe, self.preprocessing = sources, recipe, preprocessing
         self.usual_side = tested_short_side(sources.split.sizes, preprocessing)
 
-    def __call__(self, index: int, random: np.random.Generator, calm: bool) -> Picture:
+    def __call__(self, index: int, random: np.random.Generator, phase: Phase) -> Picture:
         assert self.recipe.short_sides
         picture = self.sources[index]
         least, most = self.recipe.short_sides
