@@ -22,7 +22,7 @@ def write_split(voc: Dataset, samples: list[Sample], folder: Path) -> None:
     images, annotations = [], []
     for sample in samples:
         height, width = fitted_size(sample.height, sample.width, SIZE)
-        picture = Image.fromarray(read_image(sample.path)).resize((width, height), Image.Resampling.BILINEAR)
+        picture = Image.fromarray(read_image(sample.path)).resize((width, height), Image.Resampling.LANCZOS)
         picture.save(folder / sample.path.name, quality=QUALITY, optimize=True)
         number, objects = int(sample.path.stem), sample.objects
         images.append({"id": number, "file_name": sample.path.name, "width": width, "height": height})

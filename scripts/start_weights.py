@@ -27,8 +27,11 @@ SETTINGS = {
     "least_zoom": 0.4,
     "most_zoom": 1.5,
     "color": 1.1,
+    "sharpness": 1.0,  # or the weights depend on how the photos were scaled
+    "growth": 0.0,
     "mosaic": 0.6,
     "balance": 0.3,
+    "rare_weight": 0.0,
     "least_visible": 0.6,
     "calm": 0.08,
     "training_boxes": 20,
