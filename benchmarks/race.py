@@ -2,7 +2,7 @@
 
 A dataset's truth is `truth/NAME.{train,val}.json` beside its folder; any other dataset is first copied to that layout.
 Both sides are scored by the same pycocotools script.
-Results are appended to OUT/results.jsonl as they come, and drawn in OUT/race.png.
+Results are appended to OUT/results.jsonl as they come. All that it holds are then summed up, and drawn in OUT/race.png.
 """
 
 import argparse
@@ -13,8 +13,12 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import groupby, product
+from operator import itemgetter
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -23,6 +27,7 @@ import tightbox
 
 Row = dict[str, Any]
 COLUMNS = ("data", "runner", "seed", "seconds", "AP", "AP50", "AP75", "AP90", "images/s", "peak GB")
+AVERAGED = ("seconds", "AP", "AP90")
 
 
 def measure(*command: object) -> tuple[str, Row]:
@@ -91,17 +96,51 @@ def run_tightbox(args: argparse.Namespace, data: Path, model: str, seconds: floa
     return cost | scores | {"data": data.name, "runner": runner, "seed": seed, "images/s": rate}
 
 
-def draw(rows: list[Row], path: Path) -> None:
+def means(rows: list[Row], *keys: str) -> list[Row]:
+    """One row for each combination of `keys`, in their order, with the mean of its rows' figures."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return [
+        dict(zip(keys, values, strict=True)) | {name: mean(row[name] for row in group) for name in AVERAGED}
+        for values, group in sorted(groups.items())
+    ]
+
+
+def table_row(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def table_head(columns: Sequence[str]) -> str:
+    return table_row(columns) + "\n" + "|---" * len(columns) + "|"
+
+
+def summarize(rows: list[Row]) -> None:
+    """Print AP / AP90 over the seeds. Only a runner that has raced on every dataset gets a mean."""
     datasets = list(dict.fromkeys(row["data"] for row in rows))
-    runners = sorted({row["runner"] for row in rows})
-    figure = Figure(figsize=(4 * len(datasets), 3.5), layout="constrained")
+    print("\n" + table_head(["AP / AP90", *datasets, "Mean"]))
+    for (runner, budget), group in groupby(means(rows, "runner", "budget", "data"), itemgetter("runner", "budget")):
+        found = {row["data"]: row for row in group}
+        cells = [found.get(name) for name in datasets]
+        cells.append(means(list(found.values()))[0] if all(cells) else None)
+        scores = (f"{cell['AP']:.1f} / {cell['AP90']:.1f}" if cell else "" for cell in cells)
+        print(table_row([f"{runner}, {budget:g} s", *scores]))
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    """A dot for each run, and a line through the means of the seeds."""
+    datasets = list(dict.fromkeys(row["data"] for row in rows))
+    runners = list(dict.fromkeys(row["runner"] for row in rows))
+    figure = Figure(figsize=(max(7, 3 * len(datasets)), 3.5), layout="constrained")
+    lines = {}
     for axes, name in zip(figure.subplots(1, len(datasets), squeeze=False)[0], datasets, strict=True):
-        own = sorted((row for row in rows if row["data"] == name), key=lambda row: (row["runner"], row["seconds"]))
-        for runner, group in groupby(own, key=lambda row: row["runner"]):
-            points = [(row["seconds"], row["AP"]) for row in group]
-            axes.plot(*zip(*points, strict=True), marker="o", label=runner, color=f"C{runners.index(runner)}")
+        for number, runner in enumerate(runners):
+            own = [row for row in rows if (row["data"], row["runner"]) == (name, runner)]
+            for points, style in ((own, "o"), (means(own, "budget"), "-")):
+                times, scores = ([point[key] for point in points] for key in ("seconds", "AP"))
+                (lines[runner],) = axes.plot(times, scores, style, color=f"C{number}")
         axes.set(title=name, xlabel="training seconds", ylabel="AP", xlim=(0, None), ylim=(0, 100))
-        axes.legend()
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=min(len(lines), 5))
     figure.savefig(path)
 
 
@@ -122,18 +161,20 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     log = args.out / "results.jsonl"
 
-    def keep(row: Row) -> None:
+    def keep(row: Row, budget: float) -> None:
         with log.open("a") as file:
-            file.write(json.dumps(row) + "\n")
-        print("| " + " | ".join(str(row[column]) for column in COLUMNS) + " |", flush=True)
+            file.write(json.dumps(row | {"budget": budget}) + "\n")
+        print(table_row(row[column] for column in COLUMNS), flush=True)
 
-    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+    print(table_head(COLUMNS))
     for data in [with_truth(path, args.out) for path in args.data]:
         for seconds in args.peer_seconds:
-            keep(run_peer(args, data, seconds))
+            keep(run_peer(args, data, seconds), seconds)
         for model, seconds, seed in product(args.models, args.seconds, args.seeds):
-            keep(run_tightbox(args, data, model, seconds, seed))
-    draw([json.loads(line) for line in log.read_text().splitlines()], args.out / "race.png")
+            keep(run_tightbox(args, data, model, seconds, seed), seconds)
+    rows = [json.loads(line) for line in log.read_text().splitlines()]
+    summarize(rows)
+    draw(rows, args.out / "race.png")
 
 
 if __name__ == "__main__":
