@@ -28,7 +28,6 @@ SETTINGS = {
     "most_zoom": 1.5,
     "color": 1.1,
     "sharpness": 1.0,  # or the weights depend on how the photos were scaled
-    "growth": 0.0,
     "mosaic": 0.6,
     "balance": 0.3,
     "rare_weight": 0.0,

@@ -158,3 +158,10 @@ def test_the_papers_schedules(mixed, model, name, rate, epochs, drops, short_sid
     expected = {0: 0.001, 250: 0.5005, 500: 1, first - 1: 1, first: 0.1, second - 1: 0.1, second: 0.01}
     assert {step: rate_factor(recipe, step, step / steps) for step in expected} == pytest.approx(expected)
     assert default_passes(record, 1, CPU) >= 8 and default_passes(record, 16, CPU) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "growth"), [({}, 0.4), ({"most-zoom": "1.1"}, 0), ({"color": "0.2", "growth": "0.3"}, 0.3)]
+)
+def test_a_range_that_the_user_gave_grows_only_if_they_ask(mixed, settings, growth):
+    assert planned(mixed, settings=settings)[0].recipe.growth == growth

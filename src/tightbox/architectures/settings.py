@@ -62,6 +62,10 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, str]:
     return settings
 
 
+def plain_key(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
 def apply_settings(settings: Mapping[str, object], *structs: *Structs) -> tuple[*Structs]:
     """Copies of the structs, each setting applied to the first that has its key. Values may be text or typed."""
     originals = cast(tuple[Struct, ...], structs)
@@ -71,7 +75,7 @@ def apply_settings(settings: Mapping[str, object], *structs: *Structs) -> tuple[
         for option in options_of(struct):
             known.setdefault(option.key, (option, tree))
     for written, value in settings.items():
-        key = written.strip().lower().replace("-", "_")
+        key = plain_key(written)
         if key not in known:
             raise TightboxError(_unknown(key, list(known), originals))
         option, tree = known[key]

@@ -9,6 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from tightbox.architectures import Architecture, TightArchitecture, apply_settings, architecture_for
+from tightbox.architectures.settings import plain_key
 from tightbox.architectures.tight import SHAPING_OPTIONS
 from tightbox.datasets import Dataset, Split
 from tightbox.errors import TightboxError
@@ -28,6 +29,7 @@ from tightbox.training.whole_images import tested_short_side
 logger = logging.getLogger(__name__)
 
 BACKBONE_ALONE, NOTHING = "backbone", "nothing"
+GROWING_SETTINGS = {"least_zoom", "most_zoom", "color", "sharpness"}
 PAPER_BYTES_PER_PIXEL = 3000  # what training a ResNet-50 detector in fp32 holds, with room to spare
 CPU_BYTES = 7 * 2**30
 
@@ -52,6 +54,8 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
         recipe = defaults.default_recipe(architecture, start == NOTHING, bool(parent))
     if "flip" not in options.settings and not defaults.mirroring_is_safe(dataset.names):
         recipe = replace(recipe, flip=False)
+    if {plain_key(key) for key in options.settings} & GROWING_SETTINGS:
+        recipe = replace(recipe, growth=0.0)  # a range that the user gave is a limit, unless they set `growth` too
     architecture, recipe = apply_settings(options.settings, architecture, recipe)
     canvases = int(np.ceil(train.sizes / sizes).prod(1).sum())
     spec = ModelSpec(
