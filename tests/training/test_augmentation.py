@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -119,7 +118,7 @@ def test_late_batches_are_zoomed_further_only_with_growth(tmp_path, growth):
 @given(st.lists(st.integers(0, 3000), min_size=1, max_size=6).filter(any), st.floats(0, 1))
 def test_class_weights_favour_the_rare_within_bounds_and_keep_the_total(counts, power):
     labels = np.repeat(np.arange(len(counts)), counts)
-    weights = class_weights(SimpleNamespace(labels=labels, crowd=np.zeros(len(labels), bool)), len(counts), power)
+    weights = class_weights(np.array(counts), power)
     assert weights[labels].mean() == pytest.approx(1)
     assert (np.diff(weights[np.argsort(counts)]) <= 0).all()
     assert weights.max() / weights.min() == pytest.approx(min(max(counts) / max(min(counts), 1e-9), 30) ** power)

@@ -164,7 +164,7 @@ def _similar_images(thumbnails: Thumbnails, reported: set[str]) -> list[Problem]
 def _class_problems(dataset: Dataset, splits: Mapping[str, Split]) -> list[Problem]:
     root = str(dataset.root)
     name, first = next(iter(splits.items()))
-    counts = np.bincount(first.labels[~first.crowd], minlength=len(dataset.names))
+    counts = first.class_counts(len(dataset.names))
     if not counts.any():
         return [Problem("error", "no boxes", root, f"the {name} split has no boxes.", name)]
     problems = [

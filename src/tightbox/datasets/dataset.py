@@ -114,6 +114,10 @@ class Split(Sequence[Sample]):
         """[I] False where neither an image nor its labels give a size."""
         return self.sizes.max(1, initial=0) > 1
 
+    def class_counts(self, classes: int) -> NDArray[np.int64]:
+        """[classes] objects of each class, without crowds."""
+        return np.bincount(self.labels[~self.crowd], minlength=classes)
+
     def subset(self, indices: ArrayLike) -> "Split":
         """The images at these positions, or under this mask, with their ids unchanged."""
         chosen = np.asarray(indices)

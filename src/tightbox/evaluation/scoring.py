@@ -118,7 +118,7 @@ def score_results(results: Results, dataset: Dataset, split: Split, max_detectio
 def match_results(results: Results, dataset: Dataset, split: Split, max_detections: int | None = None) -> Scored:
     _check(split, max_detections)
     truth, class_count = split.truth, len(dataset.names)
-    counts = np.bincount(truth.labels[~truth.crowd], minlength=class_count)
+    counts = truth.class_counts(class_count)
     crowded = np.unique_counts((truth.owners * class_count + truth.labels)[~truth.crowd]).counts.max()
     cap = max_detections or (COCO_CAP if crowded <= COCO_CAP else COCO_CAP * math.ceil(2 * crowded / COCO_CAP))
     caps = sorted({limit for limit in (1, 10, COCO_CAP) if limit < cap} | {cap})

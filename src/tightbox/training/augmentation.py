@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightbox.training.batches import Phase
-from tightbox.training.rarity import class_counts
 from tightbox.training.recipe import Recipe
 from tightbox.training.sources import Picture, Sources
 
@@ -38,7 +37,7 @@ class PackedCrops:
         self.canvas = np.array([width, height], dtype=int)
         self.divisible = np.median(sources.object_sizes(), axis=0) < 0.45 * self.canvas
         split = sources.split
-        self.rarity = class_counts(split, split.labels.max() + 1).clip(1) ** -recipe.balance
+        self.rarity = split.class_counts(split.labels.max() + 1).clip(1) ** -recipe.balance
         odds = np.zeros(len(split))
         np.maximum.at(odds, np.repeat(np.arange(len(split)), split.counts), self.rarity[split.labels])
         self.companion_odds = np.cumsum(np.where(odds > 0, odds, odds[odds > 0].mean()))

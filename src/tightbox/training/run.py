@@ -52,7 +52,7 @@ def take_part(job: Job, team: Team, callback: Callback | None = None) -> Run:
     _require_same_data(job, team, record)
     network, checkpoint = _first_state(job, team, record)
     if isinstance(network, TightDetector):
-        weights = class_weights(job.train, len(record.spec.names), record.recipe.rare_weight)
+        weights = class_weights(job.train.class_counts(len(record.spec.names)), record.recipe.rare_weight)
         network.class_weights.copy_(torch.from_numpy(weights))
     batch = record.recipe.batch
     assert batch
