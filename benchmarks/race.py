@@ -14,7 +14,6 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from itertools import groupby, product
 from operator import itemgetter
 from pathlib import Path
@@ -22,6 +21,7 @@ from statistics import mean
 from typing import Any
 
 from matplotlib.figure import Figure
+from tables import table_head, table_row
 
 import tightbox
 
@@ -105,14 +105,6 @@ def means(rows: list[Row], *keys: str) -> list[Row]:
         dict(zip(keys, values, strict=True)) | {name: mean(row[name] for row in group) for name in AVERAGED}
         for values, group in sorted(groups.items())
     ]
-
-
-def table_row(cells: Iterable[object]) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
-
-
-def table_head(columns: Sequence[str]) -> str:
-    return table_row(columns) + "\n" + "|---" * len(columns) + "|"
 
 
 def summarize(rows: list[Row]) -> None:

@@ -13,12 +13,13 @@ import argparse
 import json
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
+from tables import table_head, table_row
 
 import tightbox
 from tightbox.datasets import Dataset
@@ -29,11 +30,10 @@ LOOSENING, LEAST_SIDE = 0.15, 32
 LARGE = 4000, 3000
 
 
-def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    columns = list(columns)
-    print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+def table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    print(table_head(columns))
     for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+        print(table_row(row), flush=True)
 
 
 def truth_file(data: Path) -> Path:
