@@ -87,6 +87,43 @@ def test_a_canvas_is_not_divided_across_page_wide_bars(tmp_path):
     assert crops.divisible.tolist() == [False, True]
 
 
+def scenes_of(folder, scenes):
+    """A dataset from each image's (width, height, [(class, box, is_crowd), ...])."""
+    coco = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "box"}, {"id": 2, "name": "odd"}]}
+    for number, (width, height, objects) in enumerate(scenes):
+        Image.new("RGB", (width, height), (number, 0, 0)).save(folder / f"{number}.png")
+        coco["images"].append({"id": number, "file_name": f"{number}.png", "width": width, "height": height})
+        for category, box, crowd in objects:
+            place = {"id": len(coco["annotations"]), "image_id": number, "category_id": category}
+            coco["annotations"].append({**place, "bbox": box, "iscrowd": crowd})
+    (folder / "train.json").write_text(json.dumps(coco))
+    return tightbox.read_dataset(folder).splits["train"]
+
+
+@pytest.mark.parametrize(("crowd", "favour"), [(0, 30**0.5), (1, 1)])
+def test_one_stray_label_does_not_take_over_the_crops(tmp_path, crowd, favour):
+    usual = [(1, [x, y, 4, 4], 0) for x in range(0, 120, 6) for y in range(0, 90, 6)]
+    split = scenes_of(tmp_path, [(128, 96, usual), (128, 96, [*usual, (2, [9, 9, 30, 30], crowd)])])
+    plain, stray = np.diff(crops_of(split).companion_odds, prepend=0)
+    assert stray / plain == pytest.approx(favour)
+
+
+@pytest.mark.parametrize(("side", "height"), [(20, 32), (120, 96)])
+def test_the_canvas_has_room_for_the_objects_of_a_rarer_shape_of_image(tmp_path, side, height):
+    strips = [(128, 16, [(1, [x, 2, 8, 12], 0) for x in range(0, 120, 10)])] * 8
+    crops = crops_of(scenes_of(tmp_path, strips + [(128, 128, [(2, [4, 4, side, side], 0)])] * 2), mosaic=0)
+    assert crops.canvas.tolist() == [128, height]
+    assert np.mean([(~crops(9, np.random.default_rng(seed), Phase()).crowd).sum() for seed in range(20)]) > 0.5
+
+
+def test_without_zoom_even_a_large_object_keeps_its_size(tmp_path):
+    crops = crops_of(dataset_of(tmp_path, [[30, 30, 86, 50]]), mosaic=1, least_zoom=1, most_zoom=1)
+    boxes = np.concatenate([crops(0, np.random.default_rng(seed), Phase()).boxes for seed in range(40)])
+    widths, heights = (boxes[:, 2:] - boxes[:, :2]).T
+    assert crops.divisible.all() and (widths < 55).any()
+    assert not np.isclose(widths / heights, 56 / 20)[widths < 55].any()
+
+
 def test_without_flipping_left_stays_left(tmp_path):
     crops = crops_of(dataset_of(tmp_path, [[4, 30, 24, 50]]), flip=False, mosaic=0, least_zoom=1, most_zoom=1)
     assert all(crops(0, np.random.default_rng(seed), Phase()).boxes[0, 0] == 4 for seed in range(10))

@@ -161,7 +161,7 @@ def test_the_papers_schedules(mixed, model, name, rate, epochs, drops, short_sid
 
 
 @pytest.mark.parametrize(
-    ("settings", "growth"), [({}, 0.4), ({"most-zoom": "1.1"}, 0), ({"color": "0.2", "growth": "0.3"}, 0.3)]
+    ("settings", "growth"), [({}, 0.4), ({"most_zoom": "1.1"}, 0), ({"color": "0.2", "growth": "0.3"}, 0.3)]
 )
 def test_a_range_that_the_user_gave_grows_only_if_they_ask(mixed, settings, growth):
     assert planned(mixed, settings=settings)[0].recipe.growth == growth

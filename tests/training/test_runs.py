@@ -134,6 +134,19 @@ def test_fine_tuning_keeps_the_parents_shape_scale_and_classes(data, tmp_path):
         tightbox.train(data, tmp_path / "wider", start=parent, settings={"width": 32})
 
 
+def test_a_setting_means_the_same_however_it_is_spelled(data, tmp_path):
+    train(data, tmp_path, {"Most-Zoom": 1.1}, epochs=1, validate=False)
+    recipe = json.loads((tmp_path / "run.json").read_text())["recipe"]
+    assert (recipe["most_zoom"], recipe["growth"]) == (1.1, 0)
+
+
+def test_rare_classes_are_weighed_in_the_loss(data, tmp_path):
+    for power in (0, 1):
+        train(data, tmp_path / str(power), {"rare_weight": power}, epochs=1, validate=False)
+    plain, weighed = (records(tmp_path / power)[0]["losses"] for power in "01")
+    assert plain["point"] == weighed["point"] and plain["box"] != weighed["box"]
+
+
 def test_a_papers_model_trains_by_its_recipe(data, tmp_path):
     options = TINY | {"model": "faster-rcnn", "recipe": "coco-1x", "epochs": 1, "batch": 8}
     tightbox.train(data, tmp_path, settings={key: NARROW[key] for key in ("width", "samples", "proposals")}, **options)

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 import torch
+from msgspec.structs import replace
 from narrow_models import drawn_batch, narrow_network, narrow_spec
 from torch.testing import assert_close
 
@@ -26,6 +27,7 @@ def plan(data, **options):
         ({"model": "tight-n"}, locate("tight-n")),
         ({"settings": {"buckets": "7", "sigma": "1.5", "rate": "0.001"}}, locate("tight-s")),
         ({"settings": {"buckets": "9"}}, "backbone"),
+        ({"model": "tight-n", "settings": {"bvr": "true", "point_kernel": "3"}}, "backbone"),
         ({"backbone": "resnet18"}, "backbone"),
         ({"model": "tight-l"}, "backbone"),
         ({"model": "retinanet"}, "backbone"),
@@ -43,6 +45,28 @@ def test_the_bundled_weights_are_loaded_and_announced(data, caplog, settings):
         network = build_network(plan(data, settings=settings))
     assert "Starting from the bundled weights" in caplog.text
     assert_close(network.pyramid.state_dict(), load_network(locate())[0].pyramid.state_dict())
+
+
+def test_the_recipe_suits_the_start(data):
+    recipes = [plan(data, start=start).recipe for start in (None, "backbone", "nothing")]
+    assert [(recipe.frozen_stride, recipe.frozen_norms, recipe.class_rate) for recipe in recipes] == [
+        (8, "all", 4),
+        (4, "backbone", 1),
+        (0, "none", 1),
+    ]
+
+
+def test_only_soft_buckets_lower_the_threshold(data):
+    thresholds = [plan(data, settings=settings).spec.threshold for settings in ({}, {"sabl": "no"}, {"soft": "no"})]
+    assert thresholds == [0.25, 0.3, 0.3]
+
+
+def test_a_model_that_was_not_mirrored_is_not_mirrored_in_fine_tuning(data, tmp_path):
+    parent = tmp_path / "parent.safetensors"
+    save_network(parent, narrow_network("tight-s"), replace(narrow_spec("tight-s"), mirrored=False))
+    kept, asked = (plan(data, start=str(parent), settings=settings) for settings in ({}, {"flip": "true"}))
+    assert (kept.recipe.flip, kept.spec.mirrored) == (False, False)
+    assert asked.recipe.flip and plan(data).recipe.flip
 
 
 def test_bvr_can_be_added_to_weights_without_it_and_starts_as_the_plain_head(data):
@@ -80,7 +104,17 @@ def test_a_class_keeps_what_was_learnt_of_it_in_any_predictor(tmp_path, name, se
     images, sizes, targets = drawn_batch()
     relabelled = targets._replace(labels=(targets.labels + 2) % 3)
     assert_close(child.losses(images, sizes, relabelled), parent.losses(images, sizes, targets), rtol=1e-4, atol=1e-5)
-    adopt_weights(narrow_network(name, settings, ("new",)), ("new",), tmp_path / "parent", old)
+    single = narrow_network(name, settings, ("new",))
+    adopt_weights(single, ("new",), tmp_path / "parent", old)
+    assert_close(single.backbone.state_dict(), parent.backbone.state_dict())
+    assert sum(single.losses(images, sizes, targets._replace(labels=targets.labels * 0)).values()).isfinite()
+
+
+def test_a_class_is_matched_whatever_its_case_unless_the_case_tells_classes_apart(tmp_path):
+    old, new = ("person", "B", "b"), ("b", "Person", "B", "cat")
+    rows, child = saved(tmp_path / "parent", "tight-s", old).classify.weight, narrow_network("tight-s", None, new)
+    adopt_weights(child, new, tmp_path / "parent", old)
+    assert_close(child.classify.weight, torch.stack([rows[2], rows[0], rows[1], rows.mean(0)]))
 
 
 def test_a_part_that_the_parent_lacks_is_named(tmp_path):

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightbox.training.batches import Phase
+from tightbox.training.rarity import class_weights
 from tightbox.training.recipe import Recipe
 from tightbox.training.sources import Picture, Sources
 
 BLIND_CROPS = 0.25  # share of crops placed without regard to the objects, so that the background is learnt too
 STRETCH_SHARE = 0.09  # of the range of zoom, by which one axis may gain and the other lose
+LEAST_FIT = 0.7  # a crop may shrink by this factor beyond its zoom, to show an object whole
 CALM_STRENGTH = 0.5
 GROWING_EPOCHS = (16, 128)
 WARP_BLUR = 1 / 12  # bilinear sampling blurs about as much as mixing in this share of each neighbour
@@ -32,14 +34,12 @@ class PackedCrops:
 
     def __init__(self, sources: Sources, recipe: Recipe) -> None:
         self.sources, self.recipe = sources, recipe
-        multiple = sources.preprocessing.multiple
-        height, width = np.ceil(np.percentile(sources.sizes, 70, axis=0, method="nearest") / multiple) * multiple
-        self.canvas = np.array([width, height], dtype=int)
+        self.canvas = canvas_for(sources)
         self.divisible = np.median(sources.object_sizes(), axis=0) < 0.45 * self.canvas
         split = sources.split
-        self.rarity = split.class_counts(split.labels.max() + 1).clip(1) ** -recipe.balance
+        self.rarity = class_weights(split.class_counts(split.labels.max() + 1), recipe.balance)
         odds = np.zeros(len(split))
-        np.maximum.at(odds, np.repeat(np.arange(len(split)), split.counts), self.rarity[split.labels])
+        np.maximum.at(odds, split.owners, self.rarity[split.labels] * ~split.crowd)
         self.companion_odds = np.cumsum(np.where(odds > 0, odds, odds[odds > 0].mean()))
 
     def __call__(self, index: int, random: np.random.Generator, phase: Phase) -> Picture:
@@ -85,13 +85,23 @@ class PackedCrops:
         if len(odds) and odds[-1] and random.random() > BLIND_CROPS:
             anchor = picture.boxes[np.searchsorted(odds, random.random() * odds[-1], side="right")]
             room = (window / ((anchor[2:] - anchor[:2]) * scale)).min()
-            scale = scale * np.clip(room, 0.7, 1)
+            scale = scale * np.clip(room, LEAST_FIT if self.recipe.least_zoom < 1 else 1, 1)
         slack = window - np.array(picture.pixels.shape[1::-1]) * scale
         low, high = np.minimum(slack, 0), np.maximum(slack, 0)
         if anchor is not None:
             limits = np.sort([-anchor[:2] * scale, window - anchor[2:] * scale], axis=0)
             low, high = np.clip(limits, low, high)
         return Placement(scale, random.uniform(low, high))
+
+
+def canvas_for(sources: Sources) -> NDArray[np.int64]:
+    """The [width, height] of a typical image, widened if the objects of images of another shape would not fit."""
+    split, multiple = sources.split, sources.preprocessing.multiple
+    largest = np.zeros((len(split), 2))
+    np.maximum.at(largest, split.owners[~split.crowd], sources.object_sizes())
+    typical = np.percentile(sources.sizes[:, ::-1], 70, axis=0, method="nearest")
+    sides = np.maximum(typical, LEAST_FIT * np.percentile(largest, 95, axis=0))
+    return np.asarray(np.ceil(sides / multiple) * multiple, np.int64)
 
 
 def strength_at(phase: Phase, growth: float) -> float:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tightbox.architectures import Architecture, TightArchitecture
 from tightbox.datasets import Split
-from tightbox.spec import DEFAULT_THRESHOLD
+from tightbox.spec import DEFAULT_THRESHOLD, ModelSpec
 from tightbox.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def default_recipe(architecture: Architecture, from_nothing: bool, from_detector
 
 
 def default_size(split: Split) -> int:
-    """The smallest long side that leaves nine objects in ten comfortably large, and does not enlarge the images."""
+    """The smallest long side that leaves nine objects in ten comfortably large, or else the images whole."""
     long_sides = split.sizes.max(1)
     shares = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1)) / np.repeat(long_sides, split.counts)
     wanted = min(COMFORTABLE_SIDE / np.percentile(shares[~split.crowd], 10), np.median(long_sides))
@@ -57,7 +57,8 @@ def default_batch(images: int, device: torch.device) -> int:
 
 def default_threshold(architecture: Architecture) -> float:
     """For a run whose validation cannot tell. Soft buckets give lower scores."""
-    return 0.25 if isinstance(architecture, TightArchitecture) and architecture.soft else DEFAULT_THRESHOLD
+    is_soft = isinstance(architecture, TightArchitecture) and architecture.sabl and architecture.soft
+    return 0.25 if is_soft else DEFAULT_THRESHOLD
 
 
 def detection_cap(split: Split, least: int) -> int:
@@ -65,8 +66,11 @@ def detection_cap(split: Split, least: int) -> int:
     return max(least, 100 * math.ceil(2 * int(split.counts.max()) / 100))
 
 
-def mirroring_is_safe(names: Sequence[str]) -> bool:
-    """False if a class is named for a side, as `left arrow`, `turn_right` or `LeftHand` is."""
+def mirroring_is_safe(names: Sequence[str], parent: ModelSpec | None = None) -> bool:
+    """False if the model to fine-tune was not mirrored, or a class is named for a side, as `turn_right` is."""
+    if parent and not parent.mirrored:
+        logger.info("Images are not mirrored, as they were not for the start model; `--set flip=true` mirrors them.")
+        return False
     for name in names:
         if {"left", "right"} & {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}:
             logger.info("Images are not mirrored, because of the class %r; `--set flip=true` mirrors them.", name)

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tightbox.architectures.settings import plain_key
 from tightbox.datasets import Dataset, read_dataset, training_splits
 from tightbox.errors import TightboxError
 from tightbox.training.folder import RunFolder
@@ -77,7 +78,7 @@ def _options(arguments: dict[str, Any]) -> Options:
             return value.item()
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
-    settings = {key: str(value) for key, value in (arguments["settings"] or {}).items()}
+    settings = {plain_key(key): str(value) for key, value in (arguments["settings"] or {}).items()}
     try:
         return msgspec.convert(
             {**{name: plain(value) for name, value in arguments.items()}, "settings": settings}, Options

@@ -9,7 +9,6 @@ import torch
 from msgspec.structs import replace
 
 from tightbox.architectures import Architecture, TightArchitecture, apply_settings, architecture_for
-from tightbox.architectures.settings import plain_key
 from tightbox.architectures.tight import SHAPING_OPTIONS
 from tightbox.datasets import Dataset, Split
 from tightbox.errors import TightboxError
@@ -52,9 +51,9 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
         recipe = paper_recipe(schedule, architecture, tested_short_side(sizes, preprocessing), start == NOTHING)
     else:
         recipe = defaults.default_recipe(architecture, start == NOTHING, bool(parent))
-    if "flip" not in options.settings and not defaults.mirroring_is_safe(dataset.names):
+    if "flip" not in options.settings and not defaults.mirroring_is_safe(dataset.names, parent):
         recipe = replace(recipe, flip=False)
-    if {plain_key(key) for key in options.settings} & GROWING_SETTINGS:
+    if options.settings.keys() & GROWING_SETTINGS:
         recipe = replace(recipe, growth=0.0)  # a range that the user gave is a limit, unless they set `growth` too
     architecture, recipe = apply_settings(options.settings, architecture, recipe)
     canvases = int(np.ceil(train.sizes / sizes).prod(1).sum())
@@ -126,9 +125,9 @@ def _start(options: Options) -> Path | str:
     if name not in BUNDLED_NAMES:
         return BACKBONE_ALONE
     usual = architecture_for(name)
-    shaping = {key: value for key, value in options.settings.items() if key in SHAPING_OPTIONS}
-    (wanted,) = apply_settings(shaping, replace(usual, backbone=options.backbone or usual.backbone))
-    return WEIGHTS_FOLDER / f"{name}.safetensors" if wanted == usual else BACKBONE_ALONE
+    wanted, _ = apply_settings(options.settings, replace(usual, backbone=options.backbone or usual.backbone), Recipe())
+    fits = all(getattr(wanted, key) == getattr(usual, key) for key in SHAPING_OPTIONS)
+    return WEIGHTS_FOLDER / f"{name}.safetensors" if fits else BACKBONE_ALONE
 
 
 def _with_backbone(architecture: Architecture, backbone: object) -> Architecture:

@@ -49,5 +49,12 @@ def _for_classes(key: str, rows: Tensor, old_names: Sequence[str], names: Sequen
     else:
         groups = rows.reshape(len(rows) // count, count, -1)
     known = groups[:, :count]
-    chosen = [known[:, old_names.index(name)] if name in old_names else known.mean(1) for name in names]
+    chosen = [known.mean(1) if place is None else known[:, place] for place in _places(names, old_names)]
     return torch.cat([torch.stack(chosen, 1), groups[:, count:]], 1).reshape(-1, *rows.shape[1:])
+
+
+def _places(names: Sequence[str], old_names: Sequence[str]) -> list[int | None]:
+    """Where each class was. `Person` takes after `person`, unless there was a `Person` too."""
+    exact = {name: place for place, name in enumerate(old_names)}
+    folded = {name.casefold(): place for name, place in exact.items()}
+    return [exact.get(name, folded.get(name.casefold())) for name in names]
