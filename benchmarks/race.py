@@ -1,6 +1,6 @@
 """Train Ultralytics and tightbox in turn for fixed times, and compare their AP, images a second and peak memory.
 
-A dataset's truth is `truth/NAME.{train,val}.json` beside its folder; any other dataset is first copied to that layout.
+A dataset's truth is `truth/NAME.{train,val}.json` beside its folder; any other is first copied to a temporary folder.
 Both sides are scored by the same pycocotools script.
 Results are appended to OUT/results.jsonl as they come. All that it holds are then summed up, and drawn in OUT/race.png.
 """
@@ -9,7 +9,7 @@ import argparse
 import csv
 import json
 import os
-import shutil
+import re
 import subprocess
 import sys
 import time
@@ -18,6 +18,7 @@ from itertools import groupby, product
 from operator import itemgetter
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -28,6 +29,7 @@ import tightbox
 Row = dict[str, Any]
 COLUMNS = ("data", "runner", "seed", "seconds", "AP", "AP50", "AP75", "AP90", "images/s", "peak GB")
 AVERAGED = ("seconds", "AP", "AP90")
+USUAL_SIZE = 384
 
 
 def measure(*command: object) -> tuple[str, Row]:
@@ -47,12 +49,20 @@ def truth_of(data: Path, split: str) -> Path:
     return data.parent / "truth" / f"{data.name}.{split}.json"
 
 
-def with_truth(data: Path, out: Path) -> Path:
+def name_of(data: Path) -> str:
+    return data.name if data.is_dir() else data.parent.name
+
+
+def runner_name(args: argparse.Namespace, *parts: str) -> str:
+    """Runs of one name are averaged, so it tells all that sets a run apart but its seed and its time."""
+    return ",".join(parts if args.size == USUAL_SIZE else [*parts, f"size={args.size}"])
+
+
+def with_truth(data: Path, scratch: Path) -> Path:
     """The dataset itself, or else a COCO-format copy with truth beside it. It needs a train and a val split."""
     if truth_of(data, "val").exists():
         return data
-    copy = out / "data" / data.stem
-    shutil.rmtree(copy, ignore_errors=True)
+    copy = scratch / name_of(data)
     tightbox.convert_dataset(data, "coco", copy)
     truth_of(copy, "val").parent.mkdir(exist_ok=True)
     dataset = tightbox.read_dataset(copy)
@@ -67,7 +77,7 @@ def with_truth(data: Path, out: Path) -> Path:
 
 
 def run_peer(args: argparse.Namespace, data: Path, seconds: float) -> Row:
-    out = args.out / f"{data.name}-peer-{seconds:g}"
+    out = args.out / f"{data.name}-{runner_name(args, 'peer')}-{seconds:g}"
     script = args.bench / "yolo_peer.py"
     output, cost = measure(args.peer_python, script, data, out, "--seconds", seconds, "--size", args.size)
     with (out / "run" / "results.csv").open() as file:
@@ -75,17 +85,20 @@ def run_peer(args: argparse.Namespace, data: Path, seconds: float) -> Row:
     images = len(json.loads(truth_of(data, "train").read_bytes())["images"])
     rate = round(len(whole_epochs) * images / float(whole_epochs[-1]["time"]), 1) if whole_epochs else None
     # Its own count of seconds leaves out its imports and its scoring.
-    return cost | json.loads(output.splitlines()[-1]) | {"runner": "yolov5n", "seed": 0, "images/s": rate}
+    scores = json.loads(output.splitlines()[-1])
+    return cost | scores | {"runner": runner_name(args, "yolov5n"), "seed": 0, "images/s": rate}
 
 
-def run_tightbox(args: argparse.Namespace, data: Path, model: str, seconds: float, seed: int) -> Row:
-    runner = ",".join([model, *args.set])
+def run_tightbox(args: argparse.Namespace, data: Path, variant: str, seconds: float, seed: int) -> Row:
+    model, *settings = *variant.split(), *args.set
+    origin = ["from=" + re.sub(r"\W+", "-", args.start)] if args.start else []
+    runner = runner_name(args, model, *settings, *origin)
     out = args.out / f"{data.name}-{runner}-{seconds:g}-{seed}"
     command = sys.executable, "-m", "tightbox"
     options = "--model", model, "--size", args.size, "--minutes", seconds / 60, "--seed", seed, "--no-val"
     start = ("--from", args.start) if args.start else ()
-    settings = [f"--set={setting}" for setting in args.set]
-    _, cost = measure(*command, "train", data, "--out", out, "--overwrite", *options, *start, *settings)
+    flags = [f"--set={setting}" for setting in settings]
+    _, cost = measure(*command, "train", data, "--out", out, "--overwrite", *options, *start, *flags)
     last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
 
     truth, results = truth_of(data, "val"), out / "results.json"
@@ -138,18 +151,20 @@ def draw(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("data", type=lambda text: Path(text).resolve(), nargs="+")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--bench", type=Path, required=True, help="the folder of yolo_peer.py and score.py")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has Ultralytics")
     parser.add_argument("--peer-seconds", type=float, nargs="*", default=[300])
     parser.add_argument("--seconds", type=float, nargs="*", default=[150, 300])
-    parser.add_argument("--models", nargs="+", default=["tight-s"])
+    parser.add_argument("--models", nargs="+", default=["tight-s"], help="each may have settings: 'tight-s bvr=false'")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--from", dest="start", help="as for `tightbox train`")
-    parser.add_argument("--set", action="append", default=[], help="as for `tightbox train`, such as bvr=false")
-    parser.add_argument("--size", type=int, default=384)
+    parser.add_argument("--set", action="append", default=[], help="as for `tightbox train`, for all models")
+    parser.add_argument("--size", type=int, default=USUAL_SIZE)
     args = parser.parse_args()
+    if len(set(map(name_of, args.data))) < len(args.data):
+        parser.error("Two datasets have folders of one name, so their results would be mixed. Rename one.")
     args.out.mkdir(parents=True, exist_ok=True)
     log = args.out / "results.jsonl"
 
@@ -159,11 +174,12 @@ def main() -> None:
         print(table_row(row[column] for column in COLUMNS), flush=True)
 
     print(table_head(COLUMNS))
-    for data in [with_truth(path, args.out) for path in args.data]:
-        for seconds in args.peer_seconds:
-            keep(run_peer(args, data, seconds), seconds)
-        for model, seconds, seed in product(args.models, args.seconds, args.seeds):
-            keep(run_tightbox(args, data, model, seconds, seed), seconds)
+    with TemporaryDirectory(dir=args.out.resolve()) as scratch:
+        for data in [with_truth(path, Path(scratch)) for path in args.data]:
+            for seconds in args.peer_seconds:
+                keep(run_peer(args, data, seconds), seconds)
+            for seconds, seed, variant in product(args.seconds, args.seeds, args.models):
+                keep(run_tightbox(args, data, variant, seconds, seed), seconds)
     rows = [json.loads(line) for line in log.read_text().splitlines()]
     summarize(rows)
     draw(rows, args.out / "race.png")
