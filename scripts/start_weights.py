@@ -26,6 +26,7 @@ EVERY_STAGE = {
     "frozen_stride": 4,
     "frozen_depthwise": False,
     "class_rate": 1,
+    "bvr_rest": 0,
     # Far smaller and more varied than VOC's own objects, since users' objects are often both.
     "least_zoom": 0.4,
     "most_zoom": 1.5,

@@ -65,8 +65,13 @@ def test_ctrl_c_leaves_a_model_and_resuming_needs_no_options(data, undisturbed, 
 
 @pytest.mark.parametrize(
     "options",
-    [{"recipe": "coco-2x-ms"}, {"settings": {"optimizer": "adamw"}, "accumulate": 2}, {"tile": 128, "batch": 16}],
-    ids=["sgd", "adamw", "tiles"],
+    [
+        {"recipe": "coco-2x-ms"},
+        {"settings": {"optimizer": "adamw"}, "accumulate": 2},
+        {"tile": 128, "batch": 16},
+        {"settings": {"bvr_rest": 0.6}},
+    ],
+    ids=["sgd", "adamw", "tiles", "resting"],
 )
 def test_resuming_is_exact(data, tmp_path, options):
     options = {"epochs": 1 if "tile" in options else 2, "validate": False, **options}

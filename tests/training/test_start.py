@@ -54,6 +54,7 @@ def test_the_recipe_suits_the_start(data):
         (4, "backbone", 1),
         (0, "none", 1),
     ]
+    assert [recipe.bvr_rest for recipe in recipes] == [0.8, 0, 0]
 
 
 def test_only_soft_buckets_lower_the_threshold(data):

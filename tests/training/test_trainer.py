@@ -33,6 +33,18 @@ def test_accumulation_is_close_to_the_whole_batch(name, empty):
     assert (gradients(halves, batch) - expected).norm() < 0.5 * expected.norm()
 
 
+@pytest.mark.parametrize(("length", "progress", "rests"), [(100, 0.5, True), (100, 0.8, False), (4000, 0.5, False)])
+def test_bvr_rests_only_early_in_a_short_run(length, progress, rests):
+    trainer = trainer_for(Recipe(bvr_rest=0.8))
+    trainer.steps = round(length * progress)
+    before = capture(trainer, Standing(), {}).part("network")
+    losses = trainer.step(drawn_batch(range(2)), progress)
+    moved = {name for name, weight in trainer.network.named_parameters() if not torch.equal(weight, before[name])}
+    assert "classify.weight" in moved
+    assert any(name.startswith("enricher.") for name in moved) != rests
+    assert (losses["point"] == 0) == rests
+
+
 def test_a_step_that_overflows_changes_nothing():
     trainer, batch = trainer_for(), drawn_batch(range(2))
     trainer.step(batch, 0.5)

@@ -63,6 +63,7 @@ def _tower(width: int, convs: int, separable: bool) -> nn.Sequential:
 
 class TightDetector(Detector):
     class_weights: Tensor  # [classes], how much each counts in the losses
+    is_bvr_resting = False  # while it is, the losses are the plain head's
 
     def __init__(self, shape: TightArchitecture, classes: int, normalize: Normalize, pretrained: bool) -> None:
         super().__init__()
@@ -93,7 +94,7 @@ class TightDetector(Detector):
     def class_parameters(self) -> list[str]:
         return ["classify.weight", "classify.bias"]
 
-    def look(self, images: Tensor, sizes: Tensor) -> Scene:
+    def look(self, images: Tensor, sizes: Tensor, enrich: bool = True) -> Scene:
         fine, *maps = self.backbone(self.normalize(images, sizes))
         pyramid = self.pyramid(maps)
         grid = grid_of(pyramid, STRIDES[1:])
@@ -107,7 +108,7 @@ class TightDetector(Detector):
         # Guessed anew, so that an export need not place a box at every cell.
         candidates = self._guess([take(field, cells) for field in features], take(everywhere.priors, cells))
         points = None
-        if self.enricher is not None:
+        if self.enricher is not None and enrich:
             points = self.enricher.points(box_levels)
             enriched = self.enricher(features, points, grid, usable, cells, candidates.boxes)
             candidates = self._guess(enriched, candidates.priors)
@@ -143,7 +144,7 @@ class TightDetector(Detector):
         return self.refiner(fine, self.pyramid.top_down(maps)[0], boxes, soft=True)
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
-        scene = self.look(images, sizes)
+        scene = self.look(images, sizes, enrich=not self.is_bvr_resting)
         plain = scene.everywhere
         matches = self.matcher(scene.grid, scene.usable, plain.logits, plain.boxes, targets)
         total = normalizer(matches.quality.sum())
@@ -154,6 +155,8 @@ class TightDetector(Detector):
                 losses[name] = (losses[name] + loss / total) / 2
             score, offset = point_losses(scene.points, point_targets(scene.grid, targets, classes=1))
             losses["point"] = (score + 4 * offset) * POINT_WEIGHT
+        elif self.enricher is not None:
+            losses["point"] = torch.zeros_like(losses["box"])  # every step logs the same names
         if self.refiner is not None:
             boxes, truth, weights = self._boxes_to_refine(plain.boxes, matches, targets)
             sides = self.refiner.losses(scene.fine, scene.coarse, boxes, truth)

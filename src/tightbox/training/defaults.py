@@ -34,7 +34,7 @@ def default_recipe(architecture: Architecture, from_nothing: bool, from_detector
     # Statistics from a few packed crops are noisier than a trained detector's own.
     recipe = replace(recipe, frozen_norms="all")
     # Its early layers serve as they are, while its class predictor has all of its work to do.
-    return replace(recipe, frozen_stride=8, class_rate=4.0) if is_tight else recipe
+    return replace(recipe, frozen_stride=8, class_rate=4.0, bvr_rest=0.8) if is_tight else recipe
 
 
 def default_size(split: Split) -> int:

@@ -1,4 +1,4 @@
-"""Optimizers and the learning rate's schedule."""
+"""Optimizers, and the schedule on which weights learn."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ from tightbox.training.recipe import Recipe
 REFERENCE_BATCH = 16
 REFERENCE_WEIGHTS = 4_000_000
 SHORT_RUN_STEPS = 1000
+HURRIED_RUN_STEPS = 3000
 LARGEST_MUON_SIDE = 512  # orthogonalizing costs the square of a matrix's shorter side
 
 
@@ -29,7 +30,9 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            weights = group["params"]
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
             gradients = [weight.grad for weight in weights]
             for weight in weights:
                 if "momentum" not in self.state[weight]:
@@ -113,3 +116,8 @@ def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
     # The high rate that suits a short run is too restless for a long one.
     patience = min(1.0, (SHORT_RUN_STEPS * progress / step) ** 0.25) if step and progress else 1.0
     return warmed * patience * max(0.01, min(1.0, (1 - progress) / 0.7))
+
+
+def bvr_rests(recipe: Recipe, step: int, progress: float) -> bool:
+    """BVR takes an eighth of a step's time, which a short run spends better on more steps."""
+    return progress < recipe.bvr_rest and step < HURRIED_RUN_STEPS * progress

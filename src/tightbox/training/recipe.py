@@ -19,6 +19,9 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     class_rate: Annotated[float, Meta(gt=0, description="The class predictor's multiple of that rate")] = 1.0
     weight_decay: Annotated[float, Meta(ge=0, description="On weights, not on biases and norms (sgd: on all)")] = 0.05
     warmup_steps: Annotated[int, Meta(ge=0, description="Steps of warm-up, at most a tenth of the run")] = 30
+    bvr_rest: Annotated[
+        float, Meta(ge=0, lt=1, description="Share of a run of under 3,000 steps before a `tight` model's BVR learns")
+    ] = 0.0
     drops: Annotated[
         tuple[float, ...], Meta(description="Shares of the run at which the rate falls tenfold; without any, it decays")
     ] = ()

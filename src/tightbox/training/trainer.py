@@ -9,13 +9,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tightbox.errors import TightboxError
 from tightbox.models.devices import keep_freed_memory
+from tightbox.models.tight import TightDetector
 from tightbox.models.two_stage import TwoStageHead
 from tightbox.nn.detector import Detector, Targets
 from tightbox.nn.losses import normalizer
 from tightbox.training.average import WeightAverage
 from tightbox.training.batches import Batch
 from tightbox.training.freezing import prepare_for_training
-from tightbox.training.optimizers import build_optimizers, rate_factor
+from tightbox.training.optimizers import build_optimizers, bvr_rests, rate_factor
 from tightbox.training.recipe import Recipe
 from tightbox.training.shared_norms import live_norms, share_norms
 
@@ -86,6 +87,8 @@ class Trainer:
         """
         if self._statistics:
             torch._foreach_copy_(self._statistics_before, self._statistics)
+        if isinstance(self.network, TightDetector):
+            self.network.is_bvr_resting = bvr_rests(self.recipe, self.steps, progress)
         losses = self.backward(batch)
         norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
         loss = torch.stack(list(losses.values())).sum()
