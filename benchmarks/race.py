@@ -136,15 +136,18 @@ def draw(rows: list[Row], path: Path) -> None:
     """A dot for each run, and a line through the means of the seeds."""
     datasets = list(dict.fromkeys(row["data"] for row in rows))
     runners = list(dict.fromkeys(row["runner"] for row in rows))
+    budgets = sorted({row["budget"] for row in rows})
     figure = Figure(figsize=(max(7, 3 * len(datasets)), 3.5), layout="constrained")
     lines = {}
-    for axes, name in zip(figure.subplots(1, len(datasets), squeeze=False)[0], datasets, strict=True):
+    for axes, name in zip(figure.subplots(1, len(datasets), sharex=True, squeeze=False)[0], datasets, strict=True):
         for number, runner in enumerate(runners):
             own = [row for row in rows if (row["data"], row["runner"]) == (name, runner)]
             for points, style in ((own, "o"), (means(own, "budget"), "-")):
                 times, scores = ([point[key] for point in points] for key in ("seconds", "AP"))
                 (lines[runner],) = axes.plot(times, scores, style, color=f"C{number}")
-        axes.set(title=name, xlabel="training seconds", ylabel="AP", xlim=(0, None), ylim=(0, 100))
+        axes.set(title=name, xlabel="training seconds", ylabel="AP", xscale="log", ylim=(0, 100))
+        axes.set_xticks(budgets, [f"{budget:g}" for budget in budgets])
+        axes.minorticks_off()
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=min(len(lines), 5))
     figure.savefig(path)
 
