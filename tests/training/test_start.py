@@ -54,7 +54,20 @@ def test_the_recipe_suits_the_start(data):
         (4, "backbone", 1),
         (0, "none", 1),
     ]
-    assert [recipe.bvr_rest for recipe in recipes] == [0.8, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "rest"),
+    [
+        ({}, 0.8),
+        ({"start": "backbone"}, 0),
+        ({"model": "tight-n", "settings": {"bvr": "true"}}, 0),
+        ({"patience": 3}, 0),
+        ({"patience": 3, "settings": {"bvr_rest": "0.5"}}, 0.5),
+    ],
+)
+def test_only_a_trained_bvr_rests_and_only_if_it_is_sure_to_wake(data, options, rest):
+    assert plan(data, **options).recipe.bvr_rest == rest
 
 
 def test_only_soft_buckets_lower_the_threshold(data):

@@ -119,5 +119,5 @@ def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
 
 
 def bvr_rests(recipe: Recipe, step: int, progress: float) -> bool:
-    """BVR takes an eighth of a step's time, which a short run spends better on more steps."""
+    """BVR takes an eighth of a step's time, and in a short run learns enough in its last part."""
     return progress < recipe.bvr_rest and step < HURRIED_RUN_STEPS * progress

@@ -55,6 +55,8 @@ def make_plan(options: Options, dataset: Dataset, train: Split, device: torch.de
         recipe = replace(recipe, flip=False)
     if options.settings.keys() & GROWING_SETTINGS:
         recipe = replace(recipe, growth=0.0)  # a range that the user gave is a limit, unless they set `growth` too
+    if options.patience or not (parent and getattr(parent.architecture, "bvr", False)):
+        recipe = replace(recipe, bvr_rest=0.0)  # the run may end before BVR would wake, or BVR has everything to learn
     architecture, recipe = apply_settings(options.settings, architecture, recipe)
     canvases = int(np.ceil(train.sizes / sizes).prod(1).sum())
     spec = ModelSpec(

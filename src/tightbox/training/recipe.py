@@ -35,7 +35,7 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     flip: Annotated[bool, Meta(description="Mirror half of the images left to right")] = True
     mosaic: Annotated[float, Meta(ge=0, le=1, description="Share of canvases packed from several images")] = 0.8
-    least_zoom: Annotated[float, Meta(gt=0, le=1, description="Least random zoom; at 1, no crop is shrunk")] = 0.77
+    least_zoom: Annotated[float, Meta(gt=0, le=1, description="Least random zoom; at 1, no zooming out")] = 0.77
     most_zoom: Annotated[float, Meta(ge=1, le=4, description="Most random zoom")] = 1.3
     color: Annotated[float, Meta(ge=0, le=2, description="Strength of brightness and colour changes")] = 0.6
     sharpness: Annotated[float, Meta(ge=0, le=2, description="Strength of blurring and sharpening")] = 0.0
