@@ -19,7 +19,7 @@ import tightbox
 from tightbox.bvr.attention import KeyAttention
 from tightbox.bvr.candidates import HEADS
 from tightbox.datasets import Dataset, evaluation_split
-from tightbox.evaluation import collect_results, score_results
+from tightbox.evaluation import evaluate_model
 from tightbox.inference import Model
 from tightbox.model_file import locate
 from tightbox.models.backend import TorchBackend
@@ -106,9 +106,8 @@ def retrained(network: TightDetector, path: Path, dataset: Dataset, widths: list
 
 
 def score(network: TightDetector, spec: ModelSpec, dataset: Dataset) -> float:
-    split = evaluation_split(dataset)[1]
-    results = collect_results(Model(TorchBackend(network, CPU), spec, 400_000), dataset, split)
-    return score_results(results, dataset, split)["AP"]
+    model = Model(TorchBackend(network, CPU), spec, 400_000)
+    return evaluate_model(model, dataset, evaluation_split(dataset)[1])["AP"]
 
 
 def main() -> None:
